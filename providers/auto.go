@@ -2,7 +2,7 @@ package providers
 
 // Auto picks a preset by each request's host, and [Generic] for any other host.
 func Auto() Provider {
-	return ByHost(GitHub(), Stripe(), Generic())
+	return ByHost(GitHub(), Stripe(), OpenAI(), Anthropic(), Discord(), Slack(), Generic())
 }
 
 // ByHost gives each request to the first provider whose [API.Hosts] match, or

@@ -29,7 +29,7 @@ func DefaultJudge(resp *http.Response, report *quota.Report) Verdict {
 		return Verdict{}
 	case status == http.StatusTooManyRequests:
 		if mentions(string(ReplyBody(resp)), billingCodes...) {
-			return Verdict{}
+			return permanent(report)
 		}
 		return throttled(report)
 	case status == http.StatusBadRequest, status == http.StatusForbidden, status == statusEnhanceYourCalm:
@@ -66,6 +66,12 @@ func blamesLimit(resp *http.Response) bool {
 	// In a 400 these words are more likely about a parameter.
 	return resp.StatusCode == http.StatusForbidden &&
 		mentions(string(body), "quota", "limit exceeded", "limit_exceeded", "limit reached", "slow down")
+}
+
+// permanent is the verdict on a 429 that no wait cures. Its headers must pause nothing.
+func permanent(report *quota.Report) Verdict {
+	report.RetryAfter, report.Readings = quota.Unknown, report.Readings[:0]
+	return Verdict{}
 }
 
 func throttled(report *quota.Report) Verdict {
