@@ -1,11 +1,128 @@
 package quota
 
 import (
+	"cmp"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 )
 
-// Parse replaces r with what the headers say, reusing the memory of r.Readings.
+// Bounds on what a server can make us read and keep.
+const (
+	maxReadings = 16
+	maxName     = 64   // bytes in the name of a reading
+	maxKey      = 128  // bytes in the name of a header
+	maxValue    = 4096 // bytes in all the lines of one header
+)
+
+// Parse replaces r with what a reply's headers say, reusing the memory of
+// r.Readings. It reads Retry-After and its millisecond forms, the X-RateLimit
+// family in any vendor's spelling, and every draft of the IETF RateLimit
+// fields. The keys of h need not be canonical. Absolute times are measured from
+// the Date header if it parses, and otherwise from now.
+//
+// A value that makes no sense leaves its field [Unknown], as does a count above
+// 10^15 or a time too far off for a [time.Duration]. No other result is
+// negative. A header is ignored if its name exceeds 128 bytes or its value 4,096.
+//
+// Readings have distinct names and are sorted by them. A name is printable
+// lower-case text of at most 64 bytes. Of more than 16 quotas, the 16 with the
+// least remaining are kept.
 func (r *Report) Parse(h http.Header, now time.Time) {
 	*r = Report{RetryAfter: Unknown, Readings: r.Readings[:0]}
+
+	headers := make([]header, 0, 16)
+	clock := clock{now: now}
+	for key, lines := range h {
+		switch {
+		case len(lines) == 0:
+		case mayConcernQuota(key):
+			if m := meaningOf(key); m.field != noField && !tooLong(lines) {
+				headers = append(headers, header{m, lines})
+			}
+		case is(key, "Date"):
+			// If there are two spellings, the map's order must not choose.
+			clock.date = max(clock.date, lines[0])
+		case is(key, "Age"):
+			r.Cached = r.Cached || slices.ContainsFunc(lines, isPositive)
+		case is(key, "X-From-Cache"):
+			r.Cached = r.Cached || slices.ContainsFunc(lines, isTrue)
+		}
+	}
+	if r.Cached || len(headers) == 0 {
+		return
+	}
+
+	slices.SortFunc(headers, compareHeaders)
+	for len(headers) > 0 {
+		n := 1
+		for n < len(headers) && headers[n].family == headers[0].family {
+			n++
+		}
+		if headers[0].field == fieldRetryAfter {
+			r.RetryAfter = retryAfter(headers[:n], &clock)
+		} else {
+			r.Readings = appendFamily(r.Readings, headers[:n], &clock)
+		}
+		headers = headers[n:]
+	}
+	r.Readings = settle(r.Readings)
+}
+
+// header is one header that concerns quotas.
+type header struct {
+	*meaning
+	lines []string
+}
+
+// compareHeaders brings each family together, in an order that owes nothing to
+// the map they came from.
+func compareHeaders(a, b header) int {
+	if a.family != b.family {
+		return cmp.Compare(a.family, b.family)
+	}
+	if a.field != b.field {
+		return cmp.Compare(a.field, b.field)
+	}
+	return cmp.Compare(a.key, b.key)
+}
+
+// retryAfter returns the longest wait asked for, preferring the finer unit.
+func retryAfter(headers []header, clock *clock) time.Duration {
+	var coarse, fine time.Duration = Unknown, Unknown
+	for _, h := range headers {
+		for item := range items(h.lines) {
+			if wait := clock.until(item, h.tick); h.tick == time.Second {
+				coarse = max(coarse, wait)
+			} else {
+				fine = max(fine, wait)
+			}
+		}
+	}
+	if fine > 0 {
+		return fine
+	}
+	return coarse
+}
+
+// is reports whether key is name. Most keys fail the cheap half.
+func is(key, name string) bool { return len(key) == len(name) && strings.EqualFold(key, name) }
+
+func tooLong(lines []string) bool {
+	size := 0
+	for _, line := range lines {
+		size += len(line)
+	}
+	return size > maxValue
+}
+
+func isPositive(s string) bool {
+	s = strings.TrimLeft(strings.TrimSpace(s), "0")
+	return s != "" && isDigit(s[0])
+}
+
+func isTrue(s string) bool {
+	s = strings.TrimSpace(s)
+	return s != "" && s != "0" && !strings.EqualFold(s, "false")
 }

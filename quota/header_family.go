@@ -1,0 +1,189 @@
+package quota
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// draft gathers what one family of headers says about its quota. Among
+// duplicates it keeps the lowest count and the longest time.
+type draft struct {
+	Reading
+	bareLimit  int64 // from a name with no field word, which may be anything
+	used       int64
+	resetAfter time.Duration
+	remainings int      // how many values gave Remaining, sound or not
+	policies   []policy // of the older, unnamed kind
+}
+
+// everyColumn reads all of a header's values as duplicates.
+const everyColumn = -1
+
+// appendFamily appends the quotas that one family of headers describes.
+func appendFamily(readings []Reading, family []header, clock *clock) []Reading {
+	var d draft
+	all := d.read(readings, family, everyColumn, clock)
+	columns := d.remainings
+	if columns < 2 || columns > maxReadings || !hasColumns(family, columns) {
+		return all
+	}
+	for column := range columns {
+		readings = d.read(readings, family, column, clock)
+	}
+	return readings
+}
+
+// hasColumns reports whether a family lists n different quotas side by side,
+// as in Limit: 1, 15000 with Remaining: 0, 900. Taken for duplicates, they
+// would pair a second's remainder with a month's reset.
+func hasColumns(family []header, n int) bool {
+	var limits []string
+	for _, h := range family {
+		if h.field == fieldLimit {
+			for item := range items(h.lines) {
+				limits = append(limits, item)
+			}
+		}
+	}
+	return len(limits) == n && len(slices.Compact(limits)) > 1
+}
+
+// read starts d afresh, fills it from one column of the family and appends the result.
+func (d *draft) read(readings []Reading, family []header, column int, clock *clock) []Reading {
+	first := family[0].meaning
+	*d = draft{Reading: blank(first.name), bareLimit: Unknown, used: Unknown, resetAfter: Unknown}
+	d.Unit = first.unit
+
+	for _, h := range family {
+		d.Refill = max(d.Refill, h.refill)
+		switch {
+		case h.field == fieldName:
+			if name := cleanName(h.lines[0]); name != "" {
+				d.Name = name
+			}
+		case h.field == fieldPolicy:
+			readings = d.addPolicies(readings, h.lines)
+		case h.field == fieldBare && contains(h.lines, '='):
+			readings = d.addStructured(readings, h, clock)
+		case h.field == fieldLimit && column == everyColumn && contains(h.lines, ';'):
+			d.addLimitList(h.lines)
+		default:
+			i := 0
+			for item := range items(h.lines) {
+				if column == everyColumn || column == i {
+					d.add(h.meaning, item, clock)
+				}
+				i++
+			}
+		}
+	}
+	if d.finish(first) {
+		readings = append(readings, d.Reading)
+	}
+	return readings
+}
+
+// add takes in one plain value.
+func (d *draft) add(m *meaning, value string, clock *clock) {
+	switch m.field {
+	case fieldBare:
+		if used, size, ok := strings.Cut(value, "/"); ok {
+			d.addUsage(used, size)
+		} else {
+			d.bareLimit = lowest(d.bareLimit, positive(parseCount(value)))
+		}
+	case fieldLimit:
+		d.Limit = lowest(d.Limit, positive(parseCountItem(value)))
+	case fieldRemaining:
+		d.Remaining = lowest(d.Remaining, parseCountItem(value))
+		d.remainings++
+	case fieldUsed:
+		d.used = max(d.used, parseCountItem(value))
+	case fieldWindow:
+		d.Window = max(d.Window, parseWindow(value, m.tick))
+	case fieldResetAfter:
+		d.resetAfter = max(d.resetAfter, clock.until(value, m.tick))
+	case fieldReset:
+		d.Reset = max(d.Reset, clock.until(value, m.tick))
+		if m.unitLast && parseDuration(value) != Unknown {
+			d.Refill = RefillSteadily
+		}
+	}
+}
+
+// parseCountItem reads a count that may have parameters, as 76;w=21600 does.
+func parseCountItem(s string) int64 {
+	if n := parseCount(s); n != Unknown {
+		return n
+	}
+	s, _, _ = strings.Cut(s, ";")
+	return parseCount(strings.TrimSpace(s))
+}
+
+// addUsage takes in the halves of a value like 32/40.
+func (d *draft) addUsage(used, size string) {
+	n, limit := parseCount(strings.TrimSpace(used)), parseCount(strings.TrimSpace(size))
+	if n != Unknown && limit > 0 {
+		d.Limit = lowest(d.Limit, limit)
+		d.Remaining = lowest(d.Remaining, max(limit-n, 0))
+	}
+}
+
+var namedUsage = regexp.MustCompile(`(?:^|[,;])\s*([\w-]+)=(\d+)/(\d+)`)
+
+// appendUsages appends the quotas in values like api-usage=18/15000.
+func appendUsages(readings []Reading, lines []string) []Reading {
+	for _, line := range lines {
+		for _, match := range namedUsage.FindAllStringSubmatch(line, -1) {
+			d := draft{Reading: blank(cleanName(match[1]))}
+			if d.addUsage(match[2], match[3]); d.Limit != Unknown {
+				readings = append(readings, d.Reading)
+			}
+		}
+	}
+	return readings
+}
+
+// finish works out what depends on several headers, and reports whether they
+// stated anything.
+func (d *draft) finish(m *meaning) bool {
+	// X-Rate-Limit and X-RateLimit-Daily are limits, but X-RateLimit-Cost is not.
+	if d.Limit == Unknown && (m.name == "" || m.window > 0 || d.Remaining != Unknown) {
+		d.Limit = d.bareLimit
+	}
+	if d.remainings == 0 && d.Limit != Unknown && d.used != Unknown {
+		d.Remaining = lowest(d.Remaining, max(d.Limit-d.used, 0))
+	}
+	if d.resetAfter != Unknown {
+		d.Reset = d.resetAfter
+	}
+	for _, p := range d.policies {
+		if p.limit == d.Limit && p.window > d.Window {
+			d.Window = p.window
+			if d.Name == "" {
+				d.Name = p.name
+			}
+		}
+	}
+	stated := max(d.Limit, d.Remaining, int64(d.Reset), int64(d.Window)) != Unknown
+	if d.Window == Unknown {
+		d.Window = positive(m.window)
+	}
+	return stated
+}
+
+// blank returns a reading of which only the name is known.
+func blank(name string) Reading {
+	return Reading{Name: name, Limit: Unknown, Remaining: Unknown, Reset: Unknown, Window: Unknown}
+}
+
+func contains(lines []string, c byte) bool {
+	for _, line := range lines {
+		if strings.IndexByte(line, c) >= 0 {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,283 @@
+package quota
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// field is the part of a quota that a header gives. When a name has several
+// field words, as in X-RateLimit-Bucket-Remaining, the greatest is meant.
+type field uint8
+
+const (
+	noField   field = iota
+	fieldBare       // the name has no field word, so the value's shape decides
+	fieldName
+	fieldWindow
+	fieldLimit
+	fieldPolicy
+	fieldUsed
+	fieldReset
+	fieldResetAfter // a reset that needs no clock, and so is preferred
+	fieldRemaining
+	fieldRetryAfter
+)
+
+var fieldWords = map[string]field{
+	"name": fieldName, "resource": fieldName, "bucket": fieldName,
+	"window": fieldWindow, "period": fieldWindow, "interval": fieldWindow, "renewalperiod": fieldWindow,
+	"limit": fieldLimit, "max": fieldLimit, "total": fieldLimit,
+	"policy": fieldPolicy,
+	"used":   fieldUsed, "observed": fieldUsed,
+	"reset": fieldReset, "resets": fieldReset, "resettime": fieldReset, "resetat": fieldReset,
+	"resetafter": fieldResetAfter, "resetin": fieldResetAfter, "retryafter": fieldResetAfter,
+	"remaining": fieldRemaining, "remain": fieldRemaining, "left": fieldRemaining, "available": fieldRemaining,
+}
+
+var unitWords = map[string]Unit{
+	"request": UnitCalls, "req": UnitCalls, "call": UnitCalls,
+	"token": UnitCost, "complexity": UnitCost, "point": UnitCost, "cost": UnitCost, "byte": UnitCost, "image": UnitCost,
+	"output":     UnitOutput,
+	"concurrent": UnitSlots, "concurrency": UnitSlots,
+}
+
+// tickWords say in what a time is counted, as in Interval-Milliseconds.
+var tickWords = map[string]time.Duration{
+	"seconds": time.Second, "secs": time.Second,
+	"milliseconds": time.Millisecond, "millis": time.Millisecond, "msec": time.Millisecond, "ms": time.Millisecond,
+}
+
+// meaning is what a header's name says. The grammar, in which every part but
+// the anchor is optional, is
+//
+//	vendor - anchor - qualifier - field - qualifier
+//
+// as in anthropic-ratelimit-input-tokens-reset and x-rate-limit-remaining-hour.
+type meaning struct {
+	key    string // as it was spelled
+	family string // equal for the headers that describe one quota
+	field  field
+	tick   time.Duration // what 1 means in a time
+
+	// What the name alone tells of the quota.
+	name   string
+	window time.Duration
+	unit   Unit
+	refill Refill
+	// unitLast marks names like x-ratelimit-reset-tokens, under which a reset
+	// written as a duration is the time until a bucket is full.
+	unitLast bool
+}
+
+// mayConcernQuota is the cheap test that spares most headers the grammar. It
+// passes names that contain "limit" or end in "after" or "after-ms".
+func mayConcernQuota(key string) bool {
+	if len(key) < len("ratelimit") || len(key) > maxKey {
+		return false
+	}
+	// Any five bytes in a row include one of those looked at here.
+	for i := 4; i < len(key); i += 5 {
+		switch key[i] | lowerBit {
+		case 'l':
+			if limitAt(key, i) {
+				return true
+			}
+		case 'i':
+			if limitAt(key, i-1) || limitAt(key, i-3) {
+				return true
+			}
+		case 'm':
+			if limitAt(key, i-2) {
+				return true
+			}
+		case 't':
+			if limitAt(key, i-4) {
+				return true
+			}
+		}
+	}
+	switch tail := key[len(key)-2:]; {
+	case tail[0]|lowerBit == 'e' && tail[1]|lowerBit == 'r':
+		return is(key[len(key)-len("after"):], "after")
+	case tail[0]|lowerBit == 'm' && tail[1]|lowerBit == 's':
+		return is(key[len(key)-len("after-ms"):len(key)-len("-ms")], "after")
+	}
+	return false
+}
+
+// lowerBit turns an ASCII letter to lower case.
+const lowerBit = 0x20
+
+func limitAt(s string, i int) bool {
+	return i+4 < len(s) && s[i]|lowerBit == 'l' && s[i+1]|lowerBit == 'i' &&
+		s[i+2]|lowerBit == 'm' && s[i+3]|lowerBit == 'i' && s[i+4]|lowerBit == 't'
+}
+
+// A program meets the same few names on every reply, so each is parsed once.
+// A server that invents names only makes the memo start again.
+var memo struct {
+	meanings sync.Map // string to *meaning
+	added    atomic.Uint32
+}
+
+const maxMemo = 1024
+
+func meaningOf(key string) *meaning {
+	if m, ok := memo.meanings.Load(key); ok {
+		return m.(*meaning)
+	}
+	if memo.added.Add(1)%maxMemo == 0 {
+		memo.meanings.Clear()
+	}
+	m := parseKey(strings.Clone(key))
+	memo.meanings.Store(m.key, m)
+	return m
+}
+
+var retryAfterKey = regexp.MustCompile(`^(?:x-(?:[a-z]+-)?)?retry-?after(-ms)?$`)
+
+func parseKey(key string) *meaning {
+	m := &meaning{key: key, tick: time.Second}
+	words := splitKey(key)
+	vendor, after, anchored := cutAnchor(words)
+	if !anchored {
+		if match := retryAfterKey.FindStringSubmatch(strings.Join(words, "-")); match != nil {
+			m.field = fieldRetryAfter
+			if match[1] != "" {
+				m.tick = time.Millisecond
+			}
+		}
+		return m
+	}
+
+	qualifier, fieldFirst := m.cutField(after)
+	m.family = strings.Join(vendor, "-") + "/" + strings.Join(qualifier, "-")
+	if len(vendor) > 0 && vendor[0] == "x" {
+		vendor = vendor[1:]
+	}
+	switch last := len(vendor) - 1; {
+	case last >= 0 && slices.Contains(anchorWords, vendor[last]):
+		if vendor[last] == "call" && m.field == fieldBare {
+			m.refill = RefillSteadily // Shopify's leaky bucket
+		}
+		// X-Daily-RateLimit names a quota, and X-Acme-RateLimit only its vendor.
+		if _, counts := unitOf(vendor[:last]); counts || windowOf(vendor) > 0 {
+			qualifier = slices.Concat(vendor[:last], qualifier)
+		}
+	case slices.Equal(qualifier, []string{"info"}):
+		qualifier = nil
+	default:
+		qualifier = slices.Concat(vendor, qualifier) // user-24hour beside app-24hour
+	}
+
+	var counts bool
+	m.name = cleanName(strings.Join(qualifier, "-"))
+	m.window = windowOf(qualifier)
+	m.unit, counts = unitOf(qualifier)
+	m.unitLast = counts && fieldFirst
+	if counts && slices.Contains(vendor, "anthropic") {
+		// Nothing in the headers' shape shows that these are buckets.
+		m.refill = RefillSteadily
+	}
+	return m
+}
+
+// splitKey returns the words of a name in lower case, spelled one way whether
+// or not they were run together: RateLimit is two words, and Reset-After one.
+func splitKey(key string) []string {
+	var words []string
+	for word := range strings.FieldsFuncSeq(strings.ToLower(key), func(r rune) bool { return r == '-' || r == '_' }) {
+		if last := len(words) - 1; last >= 0 && fieldWords[words[last]+word] != noField {
+			words[last] += word
+			continue
+		}
+		words = append(words, splitWord(word)...)
+	}
+	return words
+}
+
+func splitWord(word string) []string {
+	for _, suffix := range []string{"limit", "remaining", "reset"} {
+		if stem, ok := strings.CutSuffix(word, suffix); ok {
+			parts := []string{stem, suffix}
+			if _, counts := unitOf(parts); counts || stem == "rate" || windowOf(parts) > 0 {
+				return parts
+			}
+		}
+	}
+	return []string{word}
+}
+
+// anchorWords, before "limit", show that it is a limit on calls.
+var anchorWords = []string{"rate", "call", "request"}
+
+// cutAnchor splits a name around the "limit" that makes it a quota's. Limits on
+// pages, uploads and the like are not anchors.
+func cutAnchor(words []string) (before, after []string, found bool) {
+	i := slices.Index(words, "limit")
+	if i < 1 {
+		return nil, nil, false
+	}
+	before, after = words[:i], words[i+1:]
+	found = slices.Contains(anchorWords, words[i-1]) ||
+		slices.Equal(after, []string{"info"}) ||
+		len(after) > 0 && windowOf(words) > 0
+	return before, after, found
+}
+
+// cutField sets m's field and tick from the words after the anchor. It returns
+// the other words, and whether the field came before them all.
+func (m *meaning) cutField(words []string) (qualifier []string, first bool) {
+	if len(words) > 1 && words[0] == "limit" && fieldWords[words[1]] != noField {
+		words = words[1:] // X-RateLimit-Limit-Window
+	}
+	m.field = fieldBare
+	at := -1
+	for i, word := range words {
+		if f := fieldWords[word]; f > m.field {
+			m.field, at = f, i
+		}
+	}
+	timed := m.field == fieldWindow || m.field == fieldReset || m.field == fieldResetAfter
+	for i, word := range words {
+		if tick, ok := tickWords[word]; ok && timed && i > at {
+			m.tick = tick
+		} else if i != at {
+			qualifier = append(qualifier, word)
+		}
+	}
+	return qualifier, at == 0
+}
+
+// unitOf returns the most particular unit among the words: output-tokens are
+// output, and concurrent-requests are slots.
+func unitOf(words []string) (unit Unit, found bool) {
+	for _, word := range words {
+		if u, ok := unitWords[strings.TrimSuffix(word, "s")]; ok {
+			unit, found = max(unit, u), true
+		}
+	}
+	return unit, found
+}
+
+// windowOf returns the period that the words name, as "daily", "24hour" and
+// "10", "second" do, or Unknown.
+func windowOf(words []string) time.Duration {
+	for i, word := range words {
+		unit := strings.TrimLeft(word, digits)
+		count := word[:len(word)-len(unit)]
+		if count == "" && i > 0 && strings.Trim(words[i-1], digits) == "" {
+			count = words[i-1]
+		}
+		// On their own, "ms" and "us" are more likely a vendor and a region.
+		if length, ok := periodWord(unit); ok && (count != "" || len(unit) > 2) {
+			return scaled(cmp.Or(count, "1"), length)
+		}
+	}
+	return Unknown
+}
