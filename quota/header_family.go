@@ -68,7 +68,7 @@ func (d *draft) read(readings []Reading, family []header, column int, clock *clo
 		case h.field == fieldBare && contains(h.lines, '='):
 			readings = d.addStructured(readings, h, clock)
 		case h.field == fieldLimit && column == everyColumn && contains(h.lines, ';'):
-			d.addLimitList(h.lines)
+			d.addNumbered(parseList(h.lines))
 		default:
 			i := 0
 			for item := range items(h.lines) {

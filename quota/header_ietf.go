@@ -60,10 +60,8 @@ func (d *draft) addDictionary(dict *httpsfv.Dictionary, clock *clock) {
 	}
 }
 
-// addLimitList reads the early drafts' limit: 90, 90;w=60, 5000;w=86400.
-func (d *draft) addLimitList(lines []string) { d.addNumbered(parseList(lines)) }
-
-// addNumbered takes in a list whose first number is the limit that applies.
+// addNumbered reads the early drafts' limit, 90, 90;w=60, 5000;w=86400, in
+// which the first number is the one that applies.
 func (d *draft) addNumbered(list []httpsfv.Item) {
 	for i, item := range list {
 		if p, ok := numberedPolicy(item); ok {

@@ -5,8 +5,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -72,71 +70,6 @@ type meaning struct {
 	// unitLast marks names like x-ratelimit-reset-tokens, under which a reset
 	// written as a duration is the time until a bucket is full.
 	unitLast bool
-}
-
-// mayConcernQuota is the cheap test that spares most headers the grammar. It
-// passes names that contain "limit" or end in "after" or "after-ms".
-func mayConcernQuota(key string) bool {
-	if len(key) < len("ratelimit") || len(key) > maxKey {
-		return false
-	}
-	// Any five bytes in a row include one of those looked at here.
-	for i := 4; i < len(key); i += 5 {
-		switch key[i] | lowerBit {
-		case 'l':
-			if limitAt(key, i) {
-				return true
-			}
-		case 'i':
-			if limitAt(key, i-1) || limitAt(key, i-3) {
-				return true
-			}
-		case 'm':
-			if limitAt(key, i-2) {
-				return true
-			}
-		case 't':
-			if limitAt(key, i-4) {
-				return true
-			}
-		}
-	}
-	switch tail := key[len(key)-2:]; {
-	case tail[0]|lowerBit == 'e' && tail[1]|lowerBit == 'r':
-		return is(key[len(key)-len("after"):], "after")
-	case tail[0]|lowerBit == 'm' && tail[1]|lowerBit == 's':
-		return is(key[len(key)-len("after-ms"):len(key)-len("-ms")], "after")
-	}
-	return false
-}
-
-// lowerBit turns an ASCII letter to lower case.
-const lowerBit = 0x20
-
-func limitAt(s string, i int) bool {
-	return i+4 < len(s) && s[i]|lowerBit == 'l' && s[i+1]|lowerBit == 'i' &&
-		s[i+2]|lowerBit == 'm' && s[i+3]|lowerBit == 'i' && s[i+4]|lowerBit == 't'
-}
-
-// A program meets the same few names on every reply, so each is parsed once.
-// A server that invents names only makes the memo start again.
-var memo struct {
-	meanings sync.Map // string to *meaning
-	added    atomic.Uint32
-}
-
-const maxMemo = 1024
-
-func meaningOf(key string) *meaning {
-	if m, ok := memo.meanings.Load(key); ok {
-		return m.(*meaning)
-	}
-	if memo.added.Add(1)%maxMemo == 0 {
-		memo.meanings.Clear()
-	}
-	m := parseKey(strings.Clone(key))
-	memo.meanings.Store(m.key, m)
-	return m
 }
 
 var retryAfterKey = regexp.MustCompile(`^(?:x-(?:[a-z]+-)?)?retry-?after(-ms)?$`)

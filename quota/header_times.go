@@ -89,7 +89,7 @@ func parseInstant(s string) (time.Time, bool) {
 func parseFixedDate(s string) (time.Time, bool) {
 	// Mon, 02 Jan 2006 15:04:05 GMT
 	// 0    5  8   12   17 20 23
-	if len(s) != len(http.TimeFormat) || !endsInWeekday(s[:3]) || s[3:5] != ", " || s[25:] != " GMT" ||
+	if len(s) != len(http.TimeFormat) || !isWeekday(s[:3]) || s[3:5] != ", " || s[25:] != " GMT" ||
 		s[7] != ' ' || s[11] != ' ' || s[16] != ' ' || s[19] != ':' || s[22] != ':' {
 		return time.Time{}, false
 	}

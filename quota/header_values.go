@@ -41,8 +41,12 @@ func cutItem(s string) (item, rest string) {
 }
 
 func endsInWeekday(s string) bool {
-	switch s[max(len(s)-3, 0):] {
-	case "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun", "day":
+	return isWeekday(s[max(len(s)-3, 0):]) || strings.HasSuffix(s, "day")
+}
+
+func isWeekday(s string) bool {
+	switch s {
+	case "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun":
 		return true
 	}
 	return false

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -289,4 +290,18 @@ func TestParseReplacesTheReport(t *testing.T) {
 		r.Parse(h, now)
 		assert.Equal(t, quota.Report{RetryAfter: quota.Unknown, Readings: []quota.Reading{}}, r)
 	}
+}
+
+func TestParseConcurrentlyWithEverNewNames(t *testing.T) {
+	var wg sync.WaitGroup
+	for g := range 4 {
+		wg.Go(func() {
+			for i := range 500 {
+				name := fmt.Sprintf("q%d", g*250+i)
+				r := parse(http.Header{"X-Ratelimit-Remaining-" + name: {"1"}})
+				assert.Equal(t, name+" 1/?", describe(r.Readings))
+			}
+		})
+	}
+	wg.Wait()
 }
