@@ -27,6 +27,14 @@ func Jobs() []Job {
 		{Name: "Silent, bucket", Row: "Silent", Provider: "generic", MaxRefused: 0.03, MinPace: 0.85, draw: silentBucket},
 		{Name: "Silent, rate drops", Row: "Silent", Provider: "generic", MaxRefused: 0.03, MinPace: 0.85, draw: silentDrop},
 		{Name: "Silent, window", Provider: "generic", MaxRefused: 0.04, MinPace: 0.80, draw: silentWindow},
+
+		{Name: "OpenAI", Provider: "openai", MaxRefused: 0.005, MinPace: 0.90, draw: openAI},
+		{Name: "OpenAI, Azure", Provider: "openai", MaxRefused: 0.005, MinPace: 0.90, draw: azure},
+		{Name: "Anthropic", Provider: "anthropic", MaxRefused: 0.005, MinPace: 0.90, draw: anthropic},
+		{Name: "Discord, routes", Row: "Discord", Provider: "discord", MaxRefused: 0.005, MinPace: 0.90, draw: discordRoutes},
+		{Name: "Discord, global", Row: "Discord", Provider: "discord", MaxRefused: 0.005, MinPace: 0.90, draw: discordGlobal},
+		{Name: "Slack, tiers", Row: "Slack", Provider: "slack", MaxRefused: 0.005, MinPace: 0.85, draw: slackTiers},
+		{Name: "Slack, posting", Row: "Slack", Provider: "slack", MaxRefused: 0.005, MinPace: 0.85, draw: slackPosting},
 	}
 	for i := range jobs {
 		jobs[i].Row = cmp.Or(jobs[i].Row, jobs[i].Name)
