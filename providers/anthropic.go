@@ -45,11 +45,11 @@ func Anthropic() Provider {
 func anthropicRoute(r *http.Request) Route {
 	path := pathOf(r)
 	if _, below, ok := strings.Cut(path, "/messages/"); ok && below != "" {
-		return resourceRoute(below, AnthropicRequests) // batches and count_tokens spend no model's quota
+		return resourceRoute(below) // batches and count_tokens spend no model's quota
 	}
 	p := promptOf(r)
 	if p.model == "" {
-		return resourceRoute(path, AnthropicRequests)
+		return resourceRoute(path)
 	}
 	route := modelRoute(p.model, AnthropicRequests, AnthropicTokens, AnthropicInputTokens, AnthropicOutputTokens)
 	route.Cost, route.Output = p.input, min(p.maxOutput, anthropicTypicalOutput)

@@ -7,6 +7,9 @@ import (
 	"github.com/throttle/throttle/quota"
 )
 
+// modelRequests names the limit on calls, at OpenAI and Anthropic alike.
+const modelRequests = "requests"
+
 // statusOverloaded is Anthropic's status for a lack of capacity.
 const statusOverloaded = 529
 
@@ -27,7 +30,7 @@ func modelRoute(model string, names ...string) Route {
 
 // resourceRoute is for a call that names no model. It shares a quota with the
 // other calls to its resource, such as "files".
-func resourceRoute(path, limit string) Route {
+func resourceRoute(path string) Route {
 	resource := "other"
 	for segment, rest := cutSegment(path); segment != ""; segment, rest = cutSegment(rest) {
 		if segment != "openai" && isLowerName(segment) {
@@ -35,7 +38,7 @@ func resourceRoute(path, limit string) Route {
 			break
 		}
 	}
-	return Route{Quota: resource, Limits: []Draw{{Name: limit, Key: resource}}}
+	return Route{Quota: resource, Limits: []Draw{{Name: modelRequests, Key: resource}}}
 }
 
 // modelJudge reads a reply of OpenAI or Anthropic. Their calls are POSTs without

@@ -48,7 +48,7 @@ func openAIScope(r *http.Request) Scope {
 func openAIRoute(r *http.Request) Route {
 	path := pathOf(r)
 	if strings.Contains(path, "/fine_tuning/") { // names a model, but does not run it
-		return resourceRoute(path, OpenAIRequests)
+		return resourceRoute(path)
 	}
 	p := promptOf(r)
 	if _, rest, ok := strings.Cut(path, "/openai/deployments/"); ok {
@@ -57,7 +57,7 @@ func openAIRoute(r *http.Request) Route {
 	}
 	var route Route
 	if p.model == "" {
-		route = resourceRoute(path, OpenAIRequests)
+		route = resourceRoute(path)
 	} else {
 		route = modelRoute(p.model, OpenAIRequests, OpenAITokens, OpenAIProjectTokens)
 	}
