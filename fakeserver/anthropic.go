@@ -39,12 +39,12 @@ func anthropicError(kind, message string) string {
 	return fmt.Sprintf(`{"type":"error","error":{"type":%q,"message":%s}}`, kind, quote(message))
 }
 
-func (a Anthropic) open() (api, []Limit, error) {
+func (a Anthropic) open() (api, []Limit) {
 	return a, []Limit{
 		TokenBucket(1000, time.Minute, 1000).Named(AnthropicRequests),
 		TokenBucket(450_000, time.Minute, 450_000).Named(AnthropicInputTokens),
 		TokenBucket(90_000, time.Minute, 90_000).Named(AnthropicOutputTokens),
-	}, nil
+	}
 }
 
 func (Anthropic) owner(c *call) string { return c.credential("X-Api-Key", "Authorization") }

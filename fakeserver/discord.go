@@ -22,11 +22,11 @@ const (
 // editing and deleting a channel's messages report the same X-RateLimit-Bucket.
 type Discord struct{}
 
-func (d Discord) open() (api, []Limit, error) {
+func (d Discord) open() (api, []Limit) {
 	return d, []Limit{
 		AnchoredWindow(50, time.Second).Named(DiscordGlobal),
 		AnchoredWindow(5, 5*time.Second).Named(DiscordRoute),
-	}, nil
+	}
 }
 
 func (Discord) owner(c *call) string { return c.credential("Authorization") }

@@ -44,20 +44,24 @@ type Generic struct {
 	Limits []Limit
 }
 
-func (g Generic) open() (api, []Limit, error) {
+func (g Generic) open() (api, []Limit) {
 	g.Dialect, g.Limits = cmp.Or(g.Dialect, XRateLimit), slices.Clone(g.Limits)
+	return g, g.Limits
+}
+
+func (g Generic) validate() error {
 	if !slices.Contains(dialects, g.Dialect) {
-		return nil, nil, fmt.Errorf("unknown dialect %q: use one of %q", g.Dialect, dialects)
+		return fmt.Errorf("unknown dialect %q: use one of %q", g.Dialect, dialects)
 	}
 	for i, l := range g.Limits {
 		if err := l.validate(); err != nil {
-			return nil, nil, err
+			return err
 		}
 		if slices.ContainsFunc(g.Limits[:i], func(other Limit) bool { return other.name == l.name }) {
-			return nil, nil, fmt.Errorf("two limits are named %q: tell them apart with Named", l.name)
+			return fmt.Errorf("two limits are named %q: tell them apart with Named", l.name)
 		}
 	}
-	return g, g.Limits, nil
+	return nil
 }
 
 func (Generic) owner(*call) string { return "" }

@@ -53,7 +53,7 @@ func GitHubForbidden(when Trigger) Fault {
 	}
 }
 
-func (g GitHub) open() (api, []Limit, error) {
+func (g GitHub) open() (api, []Limit) {
 	return g, []Limit{
 		AnchoredWindow(5000, time.Hour).Named(GitHubCore),
 		AnchoredWindow(30, time.Minute).Named(GitHubSearch),
@@ -66,7 +66,7 @@ func (g GitHub) open() (api, []Limit, error) {
 		Concurrency(100).Named(GitHubConcurrency),
 		SlidingLog(80, time.Minute).Named(GitHubContentMinute),
 		SlidingLog(500, time.Hour).Named(GitHubContentHour),
-	}, nil
+	}
 }
 
 func (GitHub) owner(c *call) string { return c.credential("Authorization") }

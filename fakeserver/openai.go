@@ -45,19 +45,19 @@ func openAIError(kind, code, message string) string {
 	return fmt.Sprintf(`{"error":{"message":%s,"type":%q,"param":null,"code":%q}}`, quote(message), kind, code)
 }
 
-func (o OpenAI) open() (api, []Limit, error) {
+func (o OpenAI) open() (api, []Limit) {
 	if o.Azure {
 		return o, []Limit{
 			FixedWindow(600, time.Minute).Named(OpenAIRequests),
 			FixedWindow(100_000, time.Minute).Named(OpenAITokens),
 			FixedWindow(100, 10*time.Second).Named(OpenAISlice),
-		}, nil
+		}
 	}
 	return o, []Limit{
 		TokenBucket(500, time.Minute, 500).Named(OpenAIRequests),
 		TokenBucket(200_000, time.Minute, 200_000).Named(OpenAITokens),
 		{name: OpenAISlice},
-	}, nil
+	}
 }
 
 func (OpenAI) owner(c *call) string { return c.credential("Authorization", "Api-Key") }

@@ -31,9 +31,11 @@ func newConfig(p Persona, opts []Option) (*config, error) {
 	if p == nil {
 		return nil, errors.New("the persona is nil")
 	}
-	api, limits, err := p.open()
-	if err != nil {
-		return nil, err
+	api, limits := p.open()
+	if g, ok := api.(Generic); ok { // the one persona whose fields can be wrong
+		if err := g.validate(); err != nil {
+			return nil, err
+		}
 	}
 	cfg := &config{api: api, rules: map[string]*rule{}, recordSize: defaultRecordSize}
 	for _, l := range limits {

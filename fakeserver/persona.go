@@ -12,7 +12,7 @@ import (
 // the server words its replies. The personas are the types of this package.
 type Persona interface {
 	// open returns one server's behaviour and its default limits.
-	open() (api, []Limit, error)
+	open() (api, []Limit)
 }
 
 type api interface {

@@ -37,14 +37,14 @@ var slackTiers = map[string]string{
 // own quota for each method. There are no quota headers; a refusal has Retry-After.
 type Slack struct{}
 
-func (s Slack) open() (api, []Limit, error) {
+func (s Slack) open() (api, []Limit) {
 	return s, []Limit{
 		AnchoredWindow(1, time.Minute).Named(SlackTier1),
 		AnchoredWindow(20, time.Minute).Named(SlackTier2),
 		AnchoredWindow(50, time.Minute).Named(SlackTier3),
 		AnchoredWindow(100, time.Minute).Named(SlackTier4),
 		TokenBucket(1, time.Second, 3).Named(SlackPosting),
-	}, nil
+	}
 }
 
 // slackArgument finds an argument in a JSON body, a form or the query. One that is malformed is absent.

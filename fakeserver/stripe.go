@@ -49,7 +49,7 @@ func StripeLockTimeout(when Trigger) Fault {
 	}
 }
 
-func (s Stripe) open() (api, []Limit, error) {
+func (s Stripe) open() (api, []Limit) {
 	rate := func(name string, n int) Limit {
 		if s.FixedWindows {
 			return FixedWindow(n, time.Second).Named(name)
@@ -60,7 +60,7 @@ func (s Stripe) open() (api, []Limit, error) {
 		rate(StripeLive, 100), rate(StripeSandbox, 25), rate(StripeEndpoint, 25), rate(StripeSearch, 20),
 		rate(StripeFiles, 20), rate(StripePayouts, 15), rate(StripeMeterEvents, 1000),
 		{name: StripeConcurrency}, {name: StripeEndpointConcurrency}, {name: StripeObjectLock},
-	}, nil
+	}
 }
 
 type stripeAPI struct {

@@ -30,9 +30,9 @@ func perMinute(d dice, name string, calls, cost int) fakeserver.Limit {
 // chats spreads the calls over one or two models, each of which has the limits to itself.
 func chats(d dice, persona fakeserver.Persona, url string, models []string, header []string, rpm int, tokens ...fakeserver.Limit) plan {
 	models = models[:d.between(1, 2)]
-	limits := append(tokens, fakeserver.TokenBucket(rpm, time.Minute, rpm).Named("requests"))
+	requests := fakeserver.TokenBucket(rpm, time.Minute, rpm).Named("requests")
 	return plan{
-		persona: persona, options: []fakeserver.Option{fakeserver.WithLimits(limits...)},
+		persona: persona, options: []fakeserver.Option{fakeserver.WithLimits(requests), fakeserver.WithLimits(tokens...)},
 		upstream:   fmt.Sprintf("%s with %d requests a minute, and for tokens %v", strings.Join(models, " and "), rpm, tokens),
 		documented: Rate{rpm * len(models), time.Minute}, calls: d.between(minCalls, 2500), workers: d.between(8, 64),
 		request: func(ctx context.Context, i int) *http.Request {
