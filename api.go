@@ -1,0 +1,93 @@
+package throttle
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/throttle/throttle/internal/meter"
+	"github.com/throttle/throttle/providers"
+)
+
+// api is a providers.API with its defaults filled in and the user's limits applied.
+type api struct {
+	providers.API
+	index  int
+	named  map[string]*limit // what routes draw on
+	always []*limit          // the user's other limits
+	all    []providers.Draw  // for an API without Route
+}
+
+func newAPIs(given []providers.API, configured []*limit) ([]*api, error) {
+	if len(given) == 0 {
+		return nil, errors.New("throttle: the provider has no API")
+	}
+	apis := make([]*api, len(given))
+	for i := range given {
+		a, err := newAPI(given[i])
+		if err != nil {
+			return nil, fmt.Errorf("throttle: provider %q: %w", given[i].Name, err)
+		}
+		a.index, apis[i] = i, a
+	}
+	for _, l := range configured {
+		replaced := false
+		for _, a := range apis {
+			if preset, ok := a.named[l.Name]; ok {
+				own := *l
+				own.PerCall = l.PerCall || preset.PerCall || preset.Algorithm == meter.Concurrency
+				a.named[l.Name], replaced = &own, true
+			}
+		}
+		for _, a := range apis {
+			if !replaced {
+				a.always = append(a.always, l)
+			}
+		}
+	}
+	return apis, nil
+}
+
+func newAPI(given providers.API) (*api, error) {
+	if given.Name == "" {
+		return nil, errors.New("the API is nil or has no Name")
+	}
+	presets, err := newLimits(given.Limits, false)
+	if err != nil {
+		return nil, err
+	}
+	a := &api{API: given, named: make(map[string]*limit, len(presets))}
+	for _, l := range presets {
+		if l.Name == "" {
+			return nil, fmt.Errorf("limit %q has no name", l.label)
+		}
+		l.preset, a.named[l.Name] = true, l
+		a.all = append(a.all, providers.Draw{Name: l.Name})
+	}
+	if a.Scope == nil {
+		a.Scope = providers.DefaultScope
+	}
+	if a.Judge == nil {
+		a.Judge = providers.DefaultJudge
+	}
+	return a, nil
+}
+
+// apiFor picks the first API that serves the request's host, or else the last.
+func (t *Transport) apiFor(req *http.Request) *api {
+	last := len(t.apis) - 1
+	if last == 0 {
+		return t.apis[0]
+	}
+	host := strings.TrimSuffix(strings.ToLower(req.URL.Hostname()), ".")
+	for _, a := range t.apis[:last] {
+		if slices.ContainsFunc(a.Hosts, func(h string) bool {
+			return h == host || strings.HasPrefix(h, ".") && strings.HasSuffix(host, h)
+		}) {
+			return a
+		}
+	}
+	return t.apis[last]
+}

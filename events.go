@@ -1,0 +1,207 @@
+package throttle
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"log/slog"
+	"time"
+)
+
+// loudStall is the stall that is announced even without a logger.
+const loudStall = 10 * time.Second
+
+// Event is something that happened to a call. It feeds the log and the hook of
+// [WithHook]. No field holds a credential, a key or any part of a URL but its
+// host. Fields that do not apply to the Kind are zero.
+type Event struct {
+	Kind EventKind
+	// Provider is the API's name. It is empty for a [Limiter].
+	Provider string
+	// Scope is whose quota it is: a host, and a fingerprint of the credential, key
+	// or result of [WithScope], which is the first 8 hex digits of a SHA-256.
+	Scope string
+	// Limit is the name of the limit or quota concerned, or the text of an unnamed limit.
+	Limit  string
+	Reason Reason
+	// Wait is the time that was waited for [EventWaited], and otherwise the time
+	// that is expected, as far as it is known.
+	Wait time.Duration
+	// Queued is the number of waiters in the scope.
+	Queued int
+	// Attempt counts a transport's attempts at one call, from 1.
+	Attempt int
+	// Status is the reply's HTTP status, or 0 if there was none.
+	Status int
+	// Remaining is what is left of a quota, for [EventQuota].
+	Remaining int64
+	// Err is why a call was refused, a wait was cut short or the store is down.
+	Err error
+}
+
+// EventKind says what an [Event] is about. Later versions may add kinds.
+type EventKind string
+
+// The kinds of event.
+const (
+	// EventQueued starts a wait, in the queue or before a retry. Exactly one
+	// EventWaited ends it, with Err set if the call does not go on.
+	EventQueued EventKind = "queued"
+	EventWaited EventKind = "waited"
+	// EventStalled says, once for all who wait, that a queue will not move for a
+	// second or more.
+	EventStalled EventKind = "stalled"
+	// EventAllowed is a limiter's yes, and EventRefused a no by limiter or transport.
+	EventAllowed EventKind = "allowed"
+	EventRefused EventKind = "refused"
+	// EventReplied, EventThrottled or EventFailed ends each attempt: with a final
+	// reply, with the server's refusal, or with an overload or error.
+	EventReplied   EventKind = "replied"
+	EventThrottled EventKind = "throttled"
+	EventFailed    EventKind = "failed"
+	// EventQuota tells what a reply says is left of one quota.
+	EventQuota EventKind = "quota"
+	// EventStoreDown and EventStoreUp mark the switch to the fallback and the
+	// return. EventStoreCorrupt reports a foreign value, at most once a minute.
+	EventStoreDown    EventKind = "store down"
+	EventStoreUp      EventKind = "store up"
+	EventStoreCorrupt EventKind = "store corrupt"
+)
+
+// Reason says why a call waits. Later versions may add reasons.
+type Reason string
+
+// The reasons for a wait.
+const (
+	ReasonLimit   Reason = "limit"   // a configured or preset limit has no room
+	ReasonSlots   Reason = "slots"   // too many calls are in flight
+	ReasonQuota   Reason = "quota"   // a quota that replies report is spent
+	ReasonPause   Reason = "pause"   // the server refused a call
+	ReasonProbe   Reason = "probe"   // another call is finding out the quota
+	ReasonPace    Reason = "pace"    // calls are being spaced out
+	ReasonTurn    Reason = "turn"    // others that share a limit go first
+	ReasonBackoff Reason = "backoff" // the last attempt failed
+)
+
+// fingerprint stands for a text that may be secret.
+func fingerprint(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:4])
+}
+
+func (e *engine) observed() bool { return e.hook != nil || e.logger != nil }
+
+// notify hands an event to the hook.
+func (e *engine) notify(ctx context.Context, ev Event) {
+	if e.hook != nil {
+		e.hook(ctx, ev)
+	}
+}
+
+// report hands an event to the log and the hook.
+func (e *engine) report(ctx context.Context, level slog.Level, message string, ev Event) {
+	logEvent(ctx, e.logger, level, message, ev)
+	e.notify(ctx, ev)
+}
+
+func logEvent(ctx context.Context, logger *slog.Logger, level slog.Level, message string, ev Event) {
+	if logger == nil || !logger.Enabled(ctx, level) {
+		return
+	}
+	attrs := make([]slog.Attr, 0, 10)
+	if ev.Provider != "" {
+		attrs = append(attrs, slog.String("provider", ev.Provider))
+	}
+	if ev.Scope != "" {
+		attrs = append(attrs, slog.String("scope", ev.Scope), slog.String("limit", ev.Limit),
+			slog.String("reason", string(ev.Reason)), slog.Duration("wait", ev.Wait.Round(time.Microsecond)))
+		if ev.Kind != EventWaited && ev.Wait > 0 {
+			attrs = append(attrs, slog.Time("until", time.Now().Add(ev.Wait)))
+		}
+		attrs = append(attrs, slog.Int("queued", ev.Queued))
+	}
+	if ev.Attempt != 0 {
+		attrs = append(attrs, slog.Int("attempt", ev.Attempt))
+	}
+	if ev.Status != 0 {
+		attrs = append(attrs, slog.Int("status", ev.Status))
+	}
+	if ev.Err != nil {
+		attrs = append(attrs, slog.String("error", ev.Err.Error()))
+	}
+	logger.LogAttrs(ctx, level, "throttle: "+message, attrs...)
+}
+
+func (e *engine) allowedEvent(ctx context.Context, key string) {
+	if e.hook != nil {
+		e.hook(ctx, Event{Kind: EventAllowed, Scope: e.label(key)})
+	}
+}
+
+func (c *claim) event(kind EventKind) Event {
+	return Event{Kind: kind, Provider: c.trip.provider(), Scope: c.domain.engine.label(c.owner.name), Attempt: c.attempt}
+}
+
+func (w *wait) event(kind EventKind, now int64, h hold) Event {
+	ev := w.claim.event(kind)
+	ev.Limit, ev.Reason, ev.Queued = h.limit, h.reason, w.depth
+	if h.until > now && (!h.guess || h.reason == ReasonPace) {
+		ev.Wait = time.Duration(h.until - now)
+	}
+	return ev
+}
+
+// begin tells of a wait that starts, in the log only if it will be long.
+func (w *wait) begin(ctx context.Context, now, since int64) {
+	w.began = since
+	e := w.domain.engine
+	if !e.observed() {
+		return
+	}
+	ev := w.event(EventQueued, now, w.seen)
+	if int64(ev.Wait) >= longWait {
+		w.promised = w.seen.until
+		logEvent(ctx, e.logger, slog.LevelInfo, "waiting", ev)
+	}
+	e.notify(ctx, ev)
+}
+
+// announce tells of a stall, unless the log foretold it.
+func (w *wait) announce(ctx context.Context, now int64, stall hold) {
+	e, ev := w.domain.engine, w.event(EventStalled, now, stall)
+	switch {
+	case e.logger != nil && stall.until > w.promised+longWait:
+		w.promised = stall.until
+		logEvent(ctx, e.logger, slog.LevelInfo, "waiting", ev)
+	case e.logger == nil && !e.patient && ev.Wait >= loudStall:
+		logEvent(ctx, slog.Default(), slog.LevelWarn, "waiting", ev)
+	}
+	e.notify(ctx, ev)
+}
+
+// finish tells how a wait ended, and of a refusal.
+func (w *wait) finish(ctx context.Context, err error) {
+	if w.timer != nil {
+		w.timer.Stop()
+	}
+	e := w.domain.engine
+	if w.began != 0 {
+		now := e.clock.now()
+		if w.left != 0 {
+			now = w.left
+		}
+		if stats := settingsOf(ctx).stats; stats != nil {
+			stats.waited.Add(now - w.began)
+		}
+		if e.observed() {
+			ev := w.event(EventWaited, now, w.seen)
+			ev.Wait, ev.Err = time.Duration(now-w.began), err
+			e.report(ctx, slog.LevelInfo, "waited", ev)
+		}
+	}
+	if e.observed() && isRefusal(err) {
+		ev := w.event(EventRefused, e.clock.now(), w.seen)
+		ev.Err = err
+		e.report(ctx, slog.LevelWarn, "refused", ev)
+	}
+}

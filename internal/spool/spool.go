@@ -1,0 +1,103 @@
+// Package spool reads ahead in a body, up to a bound, without making anyone wait
+// for a body that is slow or endless.
+package spool
+
+import (
+	"context"
+	"io"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Spool is a source that is being copied into memory. If the source ends within
+// the bound it is closed, and any number of readers can read the copy. Otherwise
+// one reader can read the copy and then the rest of the source.
+type Spool struct {
+	source io.ReadCloser
+	close  func() error
+	done   chan struct{} // copying has stopped
+
+	mu      sync.Mutex
+	grew    sync.Cond
+	data    []byte
+	stopped bool
+	err     error // how the source ended; nil if it goes on
+}
+
+// New starts to copy up to limit bytes of source.
+func New(source io.ReadCloser, limit int) *Spool {
+	s := &Spool{source: source, close: sync.OnceValue(source.Close), done: make(chan struct{})}
+	s.grew.L = &s.mu
+	go s.fill(limit)
+	return s
+}
+
+func (s *Spool) fill(limit int) {
+	defer close(s.done)
+	var data []byte
+	for stopped := false; !stopped; {
+		// Readers look only at what is below len(data).
+		data = slices.Grow(data, 512)
+		n, err := s.source.Read(data[len(data):min(cap(data), limit+1)])
+		data = data[:len(data)+n]
+		if stopped = err != nil || len(data) > limit; err != nil {
+			_ = s.close() // all has been read, so nothing is lost
+		}
+		s.mu.Lock()
+		s.data, s.stopped, s.err = data, stopped, err
+		s.mu.Unlock()
+		s.grew.Broadcast()
+	}
+}
+
+// Wait reports whether the source ends, well or not, within the bound, the
+// patience and the life of ctx.
+func (s *Spool) Wait(ctx context.Context, patience time.Duration) bool {
+	timer := time.NewTimer(patience)
+	defer timer.Stop()
+	select {
+	case <-s.done:
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+	return s.ending() != nil
+}
+
+// Whole reports whether the copy holds all of the source.
+func (s *Spool) Whole() bool { return s.ending() == io.EOF } //nolint:errorlint // a wrapped EOF is a failure
+
+func (s *Spool) ending() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.err
+}
+
+// Reader returns a reader of the source from its start. Closing it closes the source.
+func (s *Spool) Reader() io.ReadCloser { return &reader{spool: s} }
+
+type reader struct {
+	spool  *Spool
+	offset int
+}
+
+func (r *reader) Read(p []byte) (int, error) {
+	s := r.spool
+	s.mu.Lock()
+	for r.offset == len(s.data) && !s.stopped {
+		s.grew.Wait()
+	}
+	n, exhausted, err := copy(p, s.data[r.offset:]), r.offset == len(s.data), s.err
+	r.offset += n
+	s.mu.Unlock()
+	switch {
+	case !exhausted:
+		return n, nil
+	case err != nil:
+		return 0, err
+	default:
+		return s.source.Read(p)
+	}
+}
+
+func (r *reader) Close() error { return r.spool.close() }

@@ -1,0 +1,255 @@
+package throttle
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/throttle/throttle/internal/meter"
+	"github.com/throttle/throttle/internal/shard"
+	"github.com/throttle/throttle/quota"
+)
+
+// keyGrace is how long a key is kept after its limits have fully recovered.
+const keyGrace = int64(10 * time.Second)
+
+// keys is one shard of a limiter.
+type keys struct {
+	domain    *domain
+	entries   shard.Map[string, *entry]
+	limits    []*limit            // the default
+	overrides map[string][]*limit // kept even while the key is forgotten
+	// only is the default if that is one limit and a key can do without a lane.
+	only *limit
+}
+
+// entry is one key. Most keys have one limit and never a waiter; they are just a
+// meter, which keeps millions of them small. The others have a lane instead.
+type entry struct {
+	meter meter.Meter
+	lane  *keyLane
+}
+
+type keyLane struct {
+	lane
+	owner    owner
+	own      []*limitGate
+	lastUsed int64
+}
+
+// lock returns the key's shard, locked, after a step of sweeping if one is due.
+func (l *Limiter) lock(now int64, key string) *keys {
+	if l.sweep.Due(now) {
+		l.sweep.Sweep(now, func(i int) { l.shards[i].forget(now - keyGrace) })
+	}
+	s := &l.shards[shard.Of(key)]
+	s.domain.Lock()
+	return s
+}
+
+func (s *keys) setDefault(limits []*limit) {
+	s.limits, s.only = limits, nil
+	e := s.domain.engine
+	if len(limits) == 1 && limits[0].Algorithm != meter.Concurrency && len(e.global) == 0 && e.store == nil {
+		s.only = limits[0]
+	}
+}
+
+// compact reports whether the key, whose entry may be nil, is just a meter.
+func (s *keys) compact(e *entry, key string) bool {
+	if e != nil {
+		return e.lane == nil
+	}
+	_, overridden := s.overrides[key]
+	return s.only != nil && !overridden
+}
+
+func (s *keys) add(key string) *entry {
+	e := new(entry)
+	s.entries.Put(strings.Clone(key), e) // the caller's string may pin a larger one
+	return e
+}
+
+// takeAtOnce spends from a compact key that has room.
+func (s *keys) takeAtOnce(now int64, key string, amount load, p Priority) bool {
+	e, l := s.entries.Get(key), s.only
+	if !s.compact(e, key) || !l.fits(amount, p) {
+		return false
+	}
+	if e == nil {
+		e = s.add(key)
+	}
+	if e.meter.ReadyAt(&l.Rule, now, 0, l.charge(amount)+l.headroom(p)) > now {
+		return false
+	}
+	e.meter.Take(&l.Rule, now, l.charge(amount))
+	s.domain.allowed++
+	return true
+}
+
+// expand returns the key's lane, making one if need be.
+func (l *Limiter) expand(s *keys, key string) *keyLane {
+	e := s.entries.Get(key)
+	if e != nil && e.lane != nil {
+		return e.lane
+	}
+	k := &keyLane{owner: owner{name: strings.Clone(key)}}
+	k.lane = lane{domain: s.domain, owner: &k.owner}
+	if e == nil {
+		e = new(entry)
+		s.entries.Put(k.owner.name, e)
+		k.own = regate(0, nil, s.limitsOf(key))
+	} else {
+		k.own = []*limitGate{{limit: s.only, meter: e.meter}}
+	}
+	k.plan = l.planFor(k)
+	*e = entry{lane: k}
+	return k
+}
+
+func (s *keys) limitsOf(key string) []*limit {
+	if limits, ok := s.overrides[key]; ok {
+		return limits
+	}
+	return s.limits
+}
+
+func (l *Limiter) planFor(k *keyLane) *plan {
+	return newPlan(&l.engine, nil, slices.Concat(k.own, l.globalGates))
+}
+
+// forget drops the keys that have had nothing to remember since the given time.
+func (s *keys) forget(since int64) {
+	s.domain.Lock()
+	defer s.domain.Unlock()
+	s.entries.Sweep(func(_ string, e *entry) bool {
+		k := e.lane
+		if k == nil {
+			return e.meter.Rested(&s.only.Rule, since)
+		}
+		return k.size == 0 && k.lastUsed <= since && (k.plan.store == nil || k.plan.store.asking == 0) &&
+			!slices.ContainsFunc(k.own, func(g *limitGate) bool { return !g.rested(since) })
+	})
+}
+
+// SetLimits replaces the limits of every key that has none of its own. What was
+// spent stays spent under a new limit of the same name, or under an unnamed one
+// in place of an unnamed one. Waiters are rescheduled, or refused if they can no
+// longer start in time. It takes time in proportion to the number of keys.
+func (l *Limiter) SetLimits(limits ...quota.Limit) error {
+	next, err := newLimits(limits, false)
+	if err == nil && len(next)+len(l.global) == 0 {
+		err = errors.New("no limit given; quota.Unlimited lifts them all")
+	}
+	if err != nil {
+		return fmt.Errorf("throttle: SetLimits: %w", err)
+	}
+	l.changing.Lock()
+	defer l.changing.Unlock()
+	for i := range l.shards {
+		s := &l.shards[i]
+		s.domain.Lock()
+		l.changeDefault(s, next)
+		s.domain.Unlock()
+	}
+	return nil
+}
+
+func (l *Limiter) changeDefault(s *keys, next []*limit) {
+	now, old := l.clock.now(), s.only
+	var changed []*keyLane
+	stayCompact := len(next) == 1 && next[0].Algorithm != meter.Concurrency
+	for key, e := range s.entries.All() {
+		if _, overridden := s.overrides[key]; overridden {
+			continue
+		}
+		switch {
+		case e.lane != nil || !stayCompact:
+			k := l.expand(s, key)
+			k.own, changed = regate(now, k.own, next), append(changed, k)
+		case old.Name == next[0].Name:
+			e.meter.Convert(&old.Rule, &next[0].Rule, now)
+		default:
+			e.meter = meter.Meter{}
+		}
+	}
+	s.setDefault(next)
+	l.reschedule(now, s.domain, changed...)
+}
+
+// SetKeyLimits gives one key limits of its own in place of the default, or with
+// none the default again. They are kept until then, however idle the key. The
+// change is as for [Limiter.SetLimits].
+func (l *Limiter) SetKeyLimits(key string, limits ...quota.Limit) error {
+	next, err := newLimits(limits, false)
+	if err != nil {
+		return fmt.Errorf("throttle: SetKeyLimits: %w", err)
+	}
+	s := &l.shards[shard.Of(key)]
+	s.domain.Lock()
+	defer s.domain.Unlock()
+	if len(next) == 0 {
+		delete(s.overrides, key)
+	} else {
+		if s.overrides == nil {
+			s.overrides = make(map[string][]*limit)
+		}
+		s.overrides[strings.Clone(key)] = next
+	}
+	if s.entries.Get(key) != nil {
+		now, k := l.clock.now(), l.expand(s, key)
+		k.own = regate(now, k.own, s.limitsOf(key))
+		l.reschedule(now, s.domain, k)
+	}
+	return nil
+}
+
+// SetGlobalLimits replaces the limits across all keys, as [Limiter.SetLimits]
+// does the others. The limiter must have been made with [WithGlobalLimits], if
+// only with quota.Unlimited.
+func (l *Limiter) SetGlobalLimits(limits ...quota.Limit) error {
+	next, err := newLimits(limits, true)
+	if err == nil && len(l.global) == 0 {
+		err = errors.New("the limiter was made without WithGlobalLimits")
+	}
+	if err != nil {
+		return fmt.Errorf("throttle: SetGlobalLimits: %w", err)
+	}
+	d := l.domains[0]
+	d.Lock()
+	defer d.Unlock()
+	now := l.clock.now()
+	l.globalGates = regate(now, l.globalGates, next)
+	var all []*keyLane
+	for i := range l.shards {
+		for _, e := range l.shards[i].entries.All() {
+			all = append(all, e.lane)
+		}
+	}
+	l.reschedule(now, d, all...)
+	return nil
+}
+
+// reschedule brings lanes up to date with their changed limits.
+func (l *Limiter) reschedule(now int64, d *domain, lanes ...*keyLane) {
+	for _, k := range lanes {
+		k.replan(now, l.planFor(k))
+	}
+	lanes = slices.DeleteFunc(lanes, func(k *keyLane) bool { return k.size == 0 })
+	// All stand in a line before any is served, so that they take turns.
+	var start turnstile
+	for _, k := range lanes {
+		k.stand(now, &start)
+	}
+	d.touch(start.line)
+	d.serve(now)
+	for _, k := range lanes {
+		k.review(now, true)
+	}
+}
+
+func (k *keyLane) hasSlots() bool {
+	return slices.ContainsFunc(k.plan.limits, func(g *limitGate) bool { return g.Algorithm == meter.Concurrency })
+}

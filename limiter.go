@@ -1,0 +1,159 @@
+package throttle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/throttle/throttle/internal/shard"
+)
+
+var (
+	errNeedsReserve = errors.New("throttle: a concurrency limit needs Reserve, whose Cancel frees the slot")
+	errAtWithStore  = errors.New("throttle: AllowAt is not supported with a store")
+)
+
+// Limiter limits any kind of work, by key and cost. A call takes from all of its
+// key's limits and the global ones, or from none. Keys need no setting up, and
+// later calls forget the idle ones.
+//
+// Most callers want [Limiter.Wait], or [Limiter.Allow] to refuse rather than
+// wait. A concurrency limit needs [Limiter.Reserve]. A Limiter is made by
+// [NewLimiter], and is safe for concurrent use.
+type Limiter struct {
+	engine
+	shards [shard.Count]keys
+	// globalGates is guarded by the one domain that global limits imply.
+	globalGates []*limitGate
+	changing    sync.Mutex // keeps two calls of SetLimits from interleaving
+}
+
+// NewLimiter returns a limiter. It needs [WithLimits] or [WithGlobalLimits].
+func NewLimiter(options ...LimiterOption) (*Limiter, error) {
+	c, err := newConfig(options)
+	if err != nil {
+		return nil, err
+	}
+	if len(c.limits)+len(c.global) == 0 {
+		return nil, errors.New("throttle: NewLimiter needs a limit: use WithLimits or WithGlobalLimits")
+	}
+	c.label = fingerprint
+	l := &Limiter{globalGates: regate(0, nil, c.global)}
+	l.start(c)
+	for i := range l.shards {
+		l.shards[i].domain = l.domains[i]
+		l.shards[i].setDefault(c.limits)
+	}
+	return l, nil
+}
+
+// Allow spends cost from key's limits if they have room now and nobody waits
+// ahead. A cost of 0 spends nothing, and tells whether a cost of 1 would pass.
+func (l *Limiter) Allow(key string, cost int) Decision {
+	return l.decide(context.Background(), l.clock.now(), query{key: key, cost: cost})
+}
+
+// AllowContext is [Limiter.Allow] with a context, for its priority and to bound
+// the trip to a store.
+func (l *Limiter) AllowContext(ctx context.Context, key string, cost int) Decision {
+	if ctx.Err() != nil {
+		return Decision{Err: contextError(ctx)}
+	}
+	return l.decide(ctx, l.clock.now(), query{key: key, cost: cost, priority: settingsOf(ctx).priority})
+}
+
+// AllowAt is [Limiter.Allow] at a given time, for tests and replays. A time
+// before the key's last spending counts as that time. It fails with a store,
+// and for times before 1970 or more than a century from now.
+func (l *Limiter) AllowAt(t time.Time, key string, cost int) Decision {
+	const century = int64(100 * 365 * 24 * time.Hour)
+	now := l.clock.at(t)
+	switch {
+	case l.store != nil:
+		return Decision{Err: errAtWithStore}
+	case now < 0 || now > l.clock.epoch+century:
+		return Decision{Err: fmt.Errorf("throttle: AllowAt: %v is before 1970 or over a century away", t)}
+	}
+	return l.decide(context.Background(), now, query{key: key, cost: cost, replay: true})
+}
+
+// Wait blocks until key's limits have room for cost, and spends it. It fails at
+// once with an [*Error] if that cannot happen within the context's deadline or
+// the maximum wait. A cost of 0 returns at once.
+func (l *Limiter) Wait(ctx context.Context, key string, cost int) error {
+	r, err := l.reserve(ctx, key, cost, false)
+	if r == nil {
+		return err
+	}
+	defer r.Cancel()
+	return r.Wait()
+}
+
+// Reserve joins the queue without blocking. Call the reservation's Wait before
+// the work, and always its Cancel. If the context ends before Wait has succeeded,
+// the reservation is cancelled. Errors are those of [Limiter.Wait].
+func (l *Limiter) Reserve(ctx context.Context, key string, cost int) (*Reservation, error) {
+	r, err := l.reserve(ctx, key, cost, true)
+	if r != nil && ctx.Done() != nil {
+		r.stop = context.AfterFunc(ctx, r.cancel)
+	}
+	return r, err
+}
+
+// reserve returns no reservation if none is needed: see keys.takeAtOnce.
+func (l *Limiter) reserve(ctx context.Context, key string, cost int, handedOut bool) (*Reservation, error) {
+	amount, err := loadOf(cost)
+	if err != nil {
+		return nil, err
+	}
+	if ctx.Err() != nil {
+		return nil, contextError(ctx)
+	}
+	set, now := settingsOf(ctx), l.clock.now()
+	s := l.lock(now, key)
+	if !handedOut && (cost == 0 || s.takeAtOnce(now, key, amount, set.priority)) {
+		s.domain.Unlock()
+		l.allowedEvent(ctx, key)
+		return nil, nil
+	}
+	k := l.expand(s, key)
+	if !handedOut && k.hasSlots() {
+		s.domain.Unlock()
+		return nil, errNeedsReserve
+	}
+
+	r := &Reservation{ctx: ctx, stop: func() bool { return false }}
+	c := &r.claim
+	*c = claim{domain: s.domain, owner: &k.owner, load: amount, priority: set.priority}
+	c.bound(ctx, &l.engine, now, set.maxWaitOr(l.maxWait))
+	if cost == 0 {
+		c.state, c.plan = granted, &plan{}
+	} else {
+		k.admit(now, c)
+	}
+	k.lastUsed = max(k.lastUsed, now)
+	rejected := c.state == refused
+	s.domain.Unlock()
+	if rejected {
+		return nil, r.Wait()
+	}
+	return r, nil
+}
+
+// Key returns one key of the limiter, for libraries that ask for a value with
+// Wait(ctx) error or Allow() bool.
+func (l *Limiter) Key(key string) KeyLimiter { return KeyLimiter{l, key} }
+
+// KeyLimiter is one key of a [Limiter], at a cost of 1 a call.
+type KeyLimiter struct {
+	limiter *Limiter
+	key     string
+}
+
+// Allow reports whether [Limiter.Allow] permits the call.
+func (k KeyLimiter) Allow() bool { return k.limiter.Allow(k.key, 1).OK }
+
+// Wait is [Limiter.Wait].
+func (k KeyLimiter) Wait(ctx context.Context) error { return k.limiter.Wait(ctx, k.key, 1) }

@@ -1,0 +1,249 @@
+package throttle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"reflect"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+	"golang.org/x/time/rate"
+
+	"github.com/throttle/throttle/internal/learn"
+	"github.com/throttle/throttle/quota"
+)
+
+const (
+	defaultMaxQueue = 10_000
+	noMaxWait       = -1
+)
+
+// Option configures a [Transport]. An invalid one is an error from [New].
+type Option interface{ apply(*config) error }
+
+// LimiterOption configures a [Limiter] or a [Transport].
+type LimiterOption interface {
+	Option
+	forLimiter()
+}
+
+type option func(*config) error
+
+func (o option) apply(c *config) error { return o(c) }
+
+type limiterOption func(*config) error
+
+func (o limiterOption) apply(c *config) error { return o(c) }
+func (limiterOption) forLimiter()             {}
+
+type config struct {
+	given, givenGlobal []quota.Limit
+	limits, global     []*limit
+	maxQueue           int
+	maxWait            time.Duration
+	logger             *slog.Logger
+	hook               func(context.Context, Event)
+	store              quota.Store
+
+	// Set by the front door.
+	label   func(owner string) string // what logs and errors call an owner
+	patient bool                      // sit out any stall, and silently
+
+	// For a transport only.
+	base           http.RoundTripper
+	scope          func(*http.Request) string
+	maxAttempts    int
+	attemptTimeout time.Duration
+	backOff        func() backoff.BackOff
+	outer          *rate.Limiter
+	learning       learn.Config
+}
+
+func newConfig[O Option](options []O) (c config, err error) {
+	c = config{maxQueue: defaultMaxQueue, maxWait: noMaxWait}
+	for i, o := range options {
+		if Option(o) == nil {
+			return c, fmt.Errorf("throttle: option %d is nil", i+1)
+		}
+		if err := o.apply(&c); err != nil {
+			return c, fmt.Errorf("throttle: %w", err)
+		}
+	}
+	if c.limits, err = newLimits(c.given, false); err != nil {
+		return c, fmt.Errorf("throttle: WithLimits: %w", err)
+	}
+	if c.global, err = newLimits(c.givenGlobal, true); err != nil {
+		return c, fmt.Errorf("throttle: WithGlobalLimits: %w", err)
+	}
+	return c, nil
+}
+
+// must returns an error with the message unless ok.
+func must(ok bool, format string, args ...any) error {
+	if ok {
+		return nil
+	}
+	return fmt.Errorf(format, args...)
+}
+
+// isNil also sees a nil pointer or function inside an interface.
+func isNil(x any) bool {
+	v := reflect.ValueOf(x)
+	return !v.IsValid() || (v.Kind() == reflect.Pointer || v.Kind() == reflect.Func) && v.IsNil()
+}
+
+// WithLimits adds limits that hold for each scope or key. They are exact, and
+// nothing that is learned lifts them. One named like a limit of the provider
+// replaces it, and applies to the requests that it applied to.
+func WithLimits(limits ...quota.Limit) LimiterOption {
+	return limiterOption(func(c *config) error {
+		c.given = append(c.given, limits...)
+		return nil
+	})
+}
+
+// WithGlobalLimits adds limits that hold across all scopes or keys, which take
+// turns under them. All calls then share one lock.
+func WithGlobalLimits(limits ...quota.Limit) LimiterOption {
+	return limiterOption(func(c *config) error {
+		c.givenGlobal = append(c.givenGlobal, limits...)
+		return nil
+	})
+}
+
+// WithMaxQueue bounds the waiters of each scope or key. The default is 10,000;
+// with 0, no call ever waits. A retry is let back in even when the queue is full.
+func WithMaxQueue(n int) LimiterOption {
+	return limiterOption(func(c *config) error {
+		c.maxQueue = n
+		return must(n >= 0, "WithMaxQueue: %d is negative", n)
+	})
+}
+
+// WithMaxWait bounds all of one call's waiting, retries included; with 0, no
+// call ever waits. Without it or a deadline, a call waits for as long as its
+// queue moves, and only a standstill of more than 65 minutes is refused.
+func WithMaxWait(d time.Duration) LimiterOption {
+	return limiterOption(func(c *config) error {
+		c.maxWait = d
+		return must(d >= 0, "WithMaxWait: %v is negative", d)
+	})
+}
+
+// WithLogger logs each wait at level Info, beforehand too if it is a second or
+// more, and each [*Error] at Warn. Without a logger, or with nil, the only
+// output is one line on slog.Default for a stall of ten seconds or more.
+func WithLogger(logger *slog.Logger) LimiterOption {
+	return limiterOption(func(c *config) error {
+		c.logger = logger
+		return nil
+	})
+}
+
+// WithHook calls hook with every [Event], on the goroutine and with the context
+// of the call concerned, outside all locks. Several hooks run in the order given.
+// A hook's panic reaches the caller, after the call has given back what it held.
+func WithHook(hook func(context.Context, Event)) LimiterOption {
+	return limiterOption(func(c *config) error {
+		if earlier := c.hook; earlier != nil {
+			c.hook = func(ctx context.Context, ev Event) { earlier(ctx, ev); hook(ctx, ev) }
+		} else {
+			c.hook = hook
+		}
+		return must(hook != nil, "WithHook: the hook is nil")
+	})
+}
+
+// WithStore shares limits, pauses and reported quotas with every process that
+// uses the same store. See package redisstore.
+func WithStore(store quota.Store) LimiterOption {
+	return limiterOption(func(c *config) error {
+		if isNil(store) {
+			return errors.New("WithStore: the store is nil")
+		}
+		c.store, c.learning.Coordinated = store, true
+		if err := store.Validate(); err != nil {
+			return fmt.Errorf("WithStore: %w", err)
+		}
+		return nil
+	})
+}
+
+// WithBase sets what sends the requests. The default is http.DefaultTransport.
+func WithBase(base http.RoundTripper) Option {
+	return option(func(c *config) error {
+		c.base = base
+		return must(!isNil(base), "WithBase: the RoundTripper is nil")
+	})
+}
+
+// WithScope says whose quota a request spends, in place of its host and
+// credential: requests with equal results share limits. Use it for tokens that
+// rotate, or that are added beneath the transport. Only a hash of a result is kept.
+func WithScope(scope func(*http.Request) string) Option {
+	return option(func(c *config) error {
+		c.scope = scope
+		return must(scope != nil, "WithScope: the function is nil")
+	})
+}
+
+// WithMaxAttempts bounds the requests sent for one call. The default is 8, of
+// which at most 4 may be failures. With 1 the transport paces and learns, but
+// never retries.
+func WithMaxAttempts(n int) Option {
+	return option(func(c *config) error {
+		c.maxAttempts = n
+		return must(n >= 1, "WithMaxAttempts: %d is less than 1", n)
+	})
+}
+
+// WithAttemptTimeout bounds each attempt, from its grant to the end of the
+// reply's body. Unlike http.Client.Timeout, it does not count waiting. The
+// default, 0, is no bound.
+func WithAttemptTimeout(d time.Duration) Option {
+	return option(func(c *config) error {
+		c.attemptTimeout = d
+		return must(d >= 0, "WithAttemptTimeout: %v is negative", d)
+	})
+}
+
+// WithBackOff sets the delays after failures, and after refusals that name no
+// time. It is called once for each call that is retried. backoff.Stop ends the
+// retries. The default for failures is EqualJitter(500*time.Millisecond, 30*time.Second).
+func WithBackOff(newBackOff func() backoff.BackOff) Option {
+	return option(func(c *config) error {
+		c.backOff = newBackOff
+		return must(newBackOff != nil, "WithBackOff: the function is nil")
+	})
+}
+
+// WithRateLimiter makes each attempt also wait for a token from a limiter that
+// the program already has, once the transport's own limits have let it through.
+func WithRateLimiter(l *rate.Limiter) Option {
+	return option(func(c *config) error {
+		c.outer = l
+		return must(l != nil, "WithRateLimiter: the limiter is nil")
+	})
+}
+
+// WithSpread spaces calls so that a quota that replies report lasts until its
+// reset, rather than being used as fast as calls come. To space a limit of your
+// own, make it a token bucket with a burst of 1.
+func WithSpread() Option {
+	return option(func(c *config) error {
+		c.learning.Spread = true
+		return nil
+	})
+}
+
+// WithHeadroom leaves a share, from 0 to below 1, of each quota that replies
+// report to other programs: calls wait while no more than that remains.
+func WithHeadroom(share float64) Option {
+	return option(func(c *config) error {
+		c.learning.Headroom = share
+		return must(share >= 0 && share < 1, "WithHeadroom: %v must be at least 0 and below 1", share)
+	})
+}

@@ -1,0 +1,275 @@
+package throttle
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// claim is one call's bid for room: waiting, then granted, then released; or
+// refused; or cancelled on the way. Its domain's lock guards it.
+type claim struct {
+	domain   *domain
+	owner    *owner
+	load     load
+	priority Priority
+	// deadline is the latest time to start, or never.
+	deadline  int64
+	byContext bool // the deadline is the context's
+	attempt   int
+	trip      *trip // nil unless it is an HTTP call
+
+	state    state
+	requeued bool // a store sent it back
+	lane     *lane
+	seq      uint64
+	arrived  int64
+
+	// While it waits.
+	prev, next *claim
+	wake       chan struct{}
+	joined     int64 // when it was queued, until its goroutine has taken note
+	queuedAt   int64 // when it last entered or left a lane
+	waited     time.Duration
+	hold       hold
+	notice     hold  // a stall for its goroutine to announce
+	cause      error // why it was refused
+
+	// Once granted.
+	plan      *plan
+	due       int64
+	weight    int64
+	marks     []int64
+	markSpace [6]int64
+	asking    bool // the store has yet to answer
+	shared    *sharedGrant
+}
+
+type state uint8
+
+const (
+	idle state = iota
+	waiting
+	granted
+	refused
+)
+
+// bound sets the claim's deadline from the context and the wait it has left.
+func (c *claim) bound(ctx context.Context, e *engine, now int64, maxWait time.Duration) {
+	c.deadline, c.byContext = never, false
+	if maxWait != noMaxWait {
+		c.deadline = plus(now, max(maxWait-c.waited, 0))
+	}
+	// At the deadline itself the context has ended.
+	if t, ok := ctx.Deadline(); ok && e.clock.at(t) <= c.deadline {
+		c.deadline, c.byContext = e.clock.at(t)-1, true
+	}
+}
+
+// canWait reports whether queueing the claim is an option at all.
+func (c *claim) canWait(now int64) bool { return c.deadline > now && c.domain.engine.maxQueue > 0 }
+
+func (c *claim) signal() {
+	select {
+	case c.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (c *claim) refuse(cause error, h hold) {
+	c.state, c.cause, c.hold = refused, cause, h
+	c.signal()
+}
+
+// releaseLocked ends a grant. The caller serves the domain.
+func (c *claim) releaseLocked(now int64, how ending) {
+	for i, g := range c.plan.gates {
+		g.release(now, c, c.marks[i], how)
+		c.domain.touch(g.stile().line)
+	}
+	c.state = idle
+}
+
+// end takes the claim out of the queue, or releases its grant.
+func (c *claim) end(ctx context.Context, how ending) {
+	c.domain.Lock()
+	shared := c.endLocked(how)
+	c.domain.Unlock()
+	shared.settle(ctx, c, settlement{Unsent: how == unsent})
+}
+
+// endLocked returns what is left to settle with the store.
+func (c *claim) endLocked(how ending) *sharedGrant {
+	now := c.domain.engine.clock.now()
+	switch c.state {
+	case waiting:
+		c.lane.evict(now, c, context.Canceled, c.hold)
+	case granted:
+		c.releaseLocked(now, how)
+		c.refuse(context.Canceled, hold{})
+	default:
+		return nil
+	}
+	c.domain.serve(now)
+	shared := c.shared
+	c.shared = nil
+	return shared
+}
+
+// acquire blocks until an admitted claim is granted, by the store too if there
+// is one. After an error the claim holds nothing.
+func (c *claim) acquire(ctx context.Context) (err error) {
+	w := wait{claim: c}
+	ok := false
+	defer func() {
+		if !ok { // a hook may have panicked
+			c.end(ctx, unsent)
+		}
+	}()
+	for confirmed := false; err == nil && !confirmed; {
+		if err = w.await(ctx); err == nil {
+			confirmed, err = c.confirm(ctx)
+		}
+	}
+	w.finish(ctx, err)
+	ok = err == nil
+	return err
+}
+
+// wait is one stay in the queue, as its goroutine sees it.
+type wait struct {
+	*claim
+	began    int64 // 0 until it has had to wait
+	left     int64 // when it left the queue; 0 while it is there
+	promised int64 // the end that was announced
+	seen     hold
+	depth    int
+	timer    *time.Timer
+}
+
+// await returns when the claim has left the queue.
+func (w *wait) await(ctx context.Context) error {
+	d := w.domain
+	for {
+		d.Lock()
+		now := d.engine.clock.now()
+		if w.state == waiting && now >= w.deadline && !w.byContext {
+			w.lane.catchUp(now)
+			if w.state == waiting {
+				w.lane.evict(now, w.claim, ErrWaitTooLong, w.hold)
+				d.serve(now)
+			}
+		}
+		state, cause, notice, joined := w.state, w.cause, w.notice, w.joined
+		w.seen, w.depth, w.left = w.hold, w.owner.depth(), 0
+		w.notice, w.joined = hold{}, 0
+		if state != waiting {
+			w.left = w.queuedAt
+		}
+		d.Unlock()
+
+		if w.began == 0 && joined != 0 {
+			w.begin(ctx, now, joined)
+		}
+		switch {
+		case ctx.Err() != nil:
+			return w.contextError(ctx)
+		case state == granted:
+			return nil
+		case state != waiting:
+			return w.refusal(cause, w.seen)
+		case notice.holds():
+			w.announce(ctx, now, notice)
+		}
+
+		var expired <-chan time.Time
+		if w.deadline != never && !w.byContext {
+			if w.timer == nil {
+				w.timer = time.NewTimer(time.Duration(w.deadline - now))
+			} else {
+				w.timer.Reset(time.Duration(w.deadline - now))
+			}
+			expired = w.timer.C
+		}
+		select {
+		case <-w.wake:
+		case <-ctx.Done():
+		case <-expired:
+		}
+	}
+}
+
+// Reservation is a place in a [Limiter]'s queue, and then the room it was
+// granted. Its methods are safe for concurrent use.
+type Reservation struct {
+	claim     claim
+	ctx       context.Context
+	stop      func() bool // ends the watch on ctx
+	once      sync.Once
+	err       error
+	permitted bool // Wait has succeeded; guarded by the domain's lock
+}
+
+// Wait blocks until the reservation's turn. Only a nil result permits the work.
+// An error is the context's, context.Canceled after [Reservation.Cancel], or an
+// [*Error]. Later calls return what the first did.
+func (r *Reservation) Wait() error {
+	r.once.Do(func() {
+		r.stop()
+		r.err = r.claim.acquire(r.ctx)
+
+		d := r.claim.domain
+		d.Lock()
+		if r.err == nil && r.claim.state != granted {
+			r.err = context.Canceled
+		}
+		r.permitted = r.err == nil
+		if r.err == nil || isRefusal(r.err) {
+			d.count(int(min(r.claim.load.Cost, 1)), r.permitted)
+		}
+		d.Unlock()
+		if r.err == nil {
+			d.engine.allowedEvent(r.ctx, r.claim.owner.name)
+		}
+	})
+	return r.err
+}
+
+// Cancel ends the reservation, and is always right to defer. Until Wait has
+// succeeded it refunds everything; after that it frees only concurrency slots.
+// It does nothing on a nil Reservation or a second time.
+func (r *Reservation) Cancel() {
+	if r != nil {
+		r.stop()
+		r.cancel()
+	}
+}
+
+func (r *Reservation) cancel() {
+	c, how := &r.claim, unsent
+	c.domain.Lock()
+	if r.permitted {
+		how = done
+	}
+	shared := c.endLocked(how)
+	c.domain.Unlock()
+	shared.settle(r.ctx, c, settlement{Unsent: how == unsent})
+}
+
+// Estimate guesses how long Wait will block from now, by the limits and the
+// cost queued ahead. It is 0 once the reservation has left the queue, and also
+// when only a concurrency limit holds it.
+func (r *Reservation) Estimate() time.Duration {
+	c := &r.claim
+	c.domain.Lock()
+	defer c.domain.Unlock()
+	if c.state != waiting {
+		return 0
+	}
+	now := c.domain.engine.clock.now()
+	until := c.lane.estimate(now, c, c.lane.ahead(c), false).until
+	if c.lane.place.index > 0 && !c.hold.guess {
+		until = max(until, c.hold.until) // other keys have their turns first
+	}
+	return time.Duration(max(until-now, 0))
+}

@@ -1,0 +1,143 @@
+package throttle
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+	"github.com/hashicorp/go-retryablehttp"
+
+	"github.com/throttle/throttle/internal/spool"
+	"github.com/throttle/throttle/providers"
+)
+
+const (
+	defaultAttempts, defaultFailures = 8, 4
+	defaultBase, defaultCap          = 500 * time.Millisecond, 30 * time.Second
+
+	// maxReplyBuffer is the largest reply that is kept while its call is retried.
+	maxReplyBuffer = 1 << 20
+	// replyPatience is how long such a reply's body may take.
+	replyPatience = 10 * time.Second
+)
+
+// retryBudget is the retries after failures that a scope can afford. Each call
+// earns a fraction of one, so an outage adds that fraction to the traffic.
+type retryBudget float64
+
+const initialBudget, maxBudget, earnedPerCall retryBudget = 50, 100, 0.12
+
+// settle reports whether the attempt that has just ended may be followed by another.
+func (b *retryBudget) settle(c *call, excused bool) bool {
+	if c.claim.attempt == 1 {
+		*b = min(*b+earnedPerCall, maxBudget)
+	}
+	if !c.retryable || !c.overloaded() || excused {
+		return c.retryable
+	}
+	if *b < 1 {
+		return false
+	}
+	*b--
+	return true
+}
+
+// throttled reports whether the API's limiter refused the attempt.
+func (c *call) throttled() bool {
+	return c.verdict.Outcome == providers.Throttled || c.verdict.Outcome == providers.Crowded
+}
+
+// overloaded reports whether the attempt failed in a way that retries can worsen.
+func (c *call) overloaded() bool {
+	return c.err != nil || c.verdict.Outcome == providers.Failed ||
+		c.verdict.Outcome == providers.Busy && c.status() >= http.StatusInternalServerError
+}
+
+// idempotent reports whether a request that arrived may be repeated.
+func (c *call) idempotent() bool {
+	switch c.req.Method {
+	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete:
+		return true
+	}
+	return c.trip.route.Idempotent || c.req.Header.Get("Idempotency-Key") != "" || c.req.Header.Get("X-Idempotency-Key") != ""
+}
+
+// mayRetry applies every rule but the budget to an attempt that did not succeed,
+// and draws the delay.
+func (c *call) mayRetry() bool {
+	t := c.transport
+	if c.backOff == nil {
+		if t.backOff != nil {
+			c.backOff = t.backOff()
+		}
+		if isNil(c.backOff) {
+			c.backOff = EqualJitter(defaultBase, defaultCap)
+		}
+		c.backOff.Reset()
+	}
+	if t.backOff != nil || c.verdict.Outcome != providers.Throttled {
+		c.delay = c.backOff.NextBackOff()
+	}
+	if c.overloaded() {
+		c.failures++
+	}
+	switch {
+	case c.delay == backoff.Stop, c.ctx.Err() != nil, !c.replayable(),
+		c.claim.attempt >= cmp.Or(t.maxAttempts, defaultAttempts), c.failures >= cmp.Or(t.maxAttempts, defaultFailures):
+		return false
+	case c.err != nil:
+		return (c.idempotent() || c.neverLeft) && transient(c.ctx, c.err)
+	default:
+		return c.verdict.Outcome != providers.Failed || c.idempotent()
+	}
+}
+
+// transient reports whether an error of the base transport may pass.
+func transient(ctx context.Context, err error) bool {
+	if isRefusal(err) || errors.Is(err, errNoResponse) {
+		return false
+	}
+	// The policy knows errors only as http.Client wraps them.
+	retry, _ := retryablehttp.DefaultRetryPolicy(ctx, nil, &url.Error{Err: err})
+	return retry
+}
+
+// planRetry says whether to try again, and how long to sleep before queueing. A
+// pause needs no sleep: it is sat out in the queue, at the call's old place.
+func (c *call) planRetry() (delay time.Duration, again bool) {
+	if !c.retryable || !c.keepReply() {
+		return 0, false
+	}
+	switch v := &c.verdict; {
+	case v.Outcome == providers.Throttled:
+		c.refusals++
+		return 0, true
+	case v.Outcome == providers.Failed && v.Wait > 0 && c.transport.backOff == nil:
+		return 0, true
+	default:
+		return max(c.delay, jitterAbove(v.Wait)), true
+	}
+}
+
+// keepReply reads the reply into memory, which frees its connection and lets the
+// caller have it if no later attempt is made. It reports whether it all fitted.
+func (c *call) keepReply() bool {
+	if c.resp == nil || c.resp.Body == http.NoBody {
+		return true
+	}
+	if c.resp.ContentLength > maxReplyBuffer {
+		return false
+	}
+	s := spool.New(c.resp.Body, maxReplyBuffer)
+	c.resp.Body = s.Reader()
+	return s.Wait(c.ctx, replyPatience)
+}
+
+func (c *call) sleep(delay time.Duration) error {
+	now := c.transport.clock.now()
+	return c.pause(now, hold{until: plus(now, delay), reason: ReasonBackoff})
+}

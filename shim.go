@@ -1,0 +1,277 @@
+package throttle
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+// TokenLimiter is the methods that *rate.Limiter and [*RateLimiter] share: all
+// but Reserve and ReserveN, whose results differ in type.
+type TokenLimiter interface {
+	Allow() bool
+	AllowN(t time.Time, n int) bool
+	Wait(ctx context.Context) error
+	WaitN(ctx context.Context, n int) error
+	Limit() rate.Limit
+	Burst() int
+	Tokens() float64
+	TokensAt(t time.Time) float64
+	SetLimit(limit rate.Limit)
+	SetLimitAt(t time.Time, limit rate.Limit)
+	SetBurst(burst int)
+	SetBurstAt(t time.Time, burst int)
+}
+
+var _, _ TokenLimiter = (*RateLimiter)(nil), (*rate.Limiter)(nil)
+
+// RateLimiter is a token bucket with the methods of *rate.Limiter from
+// golang.org/x/time/rate, and the same decisions, except that:
+//
+//   - a Wait that is cancelled moves up those behind it;
+//   - SetLimit and SetBurst reschedule those who wait;
+//   - Wait's refusals are an [*Error], and one for a deadline matches
+//     context.DeadlineExceeded;
+//   - cancelling a reservation twice refunds it once.
+//
+// It is made by [NewRateLimiter], and is safe for concurrent use. As there, its
+// queue has no bound.
+type RateLimiter struct {
+	domain domain
+	bucket bucket
+	lane   lane
+	owner  owner
+	clock  *clock
+}
+
+// NewRateLimiter returns a full bucket of b tokens that gains r a second.
+func NewRateLimiter(r rate.Limit, b int) *RateLimiter {
+	e := &engine{config: config{maxQueue: math.MaxInt, patient: true, label: func(string) string { return "" }}}
+	e.clock.start()
+	l := &RateLimiter{domain: domain{engine: e}, clock: &e.clock}
+	l.bucket = bucket{limit: r, burst: b, tokens: float64(b), last: math.MinInt64 / 2}
+	l.lane = lane{domain: &l.domain, owner: &l.owner, plan: &plan{gates: []gate{&l.bucket}}}
+	return l
+}
+
+// Allow reports whether one event may happen now, and if so spends a token.
+func (l *RateLimiter) Allow() bool {
+	l.domain.Lock()
+	// Reading the clock under the lock keeps callers' times in order.
+	ok := l.allowLocked(l.clock.now(), 1)
+	l.domain.Unlock()
+	return ok
+}
+
+// AllowN reports whether n events may happen at time t, and if so spends n tokens.
+func (l *RateLimiter) AllowN(t time.Time, n int) bool {
+	l.domain.Lock()
+	defer l.domain.Unlock()
+	return l.allowLocked(l.clock.at(t), n)
+}
+
+func (l *RateLimiter) allowLocked(at int64, n int) bool {
+	b := &l.bucket
+	if b.limit >= rate.Inf {
+		return true
+	}
+	left := b.level(at) - float64(n)
+	if spare := left - l.queued(); n > b.burst || spare < 0 && b.timeFor(-spare) > 0 {
+		return false
+	}
+	b.tokens, b.last, b.lastEvent = left, at, at
+	if l.lane.size > 0 {
+		l.rescheduleLocked()
+	}
+	return true
+}
+
+// queued is the tokens that waiters will take.
+func (l *RateLimiter) queued() float64 {
+	return float64(l.lane.queues[PriorityNormal.index()].load.Cost)
+}
+
+// Wait is WaitN(ctx, 1).
+func (l *RateLimiter) Wait(ctx context.Context) error { return l.WaitN(ctx, 1) }
+
+// WaitN blocks until n events may happen. It fails at once if n exceeds the
+// burst, or if the wait would outlast the context's deadline.
+func (l *RateLimiter) WaitN(ctx context.Context, n int) error {
+	l.domain.Lock()
+	now := l.clock.now()
+	switch {
+	case l.bucket.exceeds(int64(n)):
+		l.domain.Unlock()
+		return &Error{Reason: ReasonLimit, Limit: "burst", cause: ErrCostTooHigh}
+	case ctx.Err() != nil:
+		l.domain.Unlock()
+		return ctx.Err()
+	case l.allowLocked(now, n):
+		l.domain.Unlock()
+		return nil
+	}
+	c := l.newClaim(n)
+	c.bound(ctx, l.domain.engine, now, noMaxWait)
+	l.lane.admit(now, c)
+	if c.state == waiting {
+		l.bucket.lastEvent = c.hold.until
+	}
+	l.domain.Unlock()
+	return c.acquire(ctx)
+}
+
+func (l *RateLimiter) newClaim(n int) *claim {
+	return &claim{domain: &l.domain, owner: &l.owner, load: load{Calls: 1, Cost: int64(n)}, deadline: never}
+}
+
+// Reserve is ReserveN(time.Now(), 1).
+func (l *RateLimiter) Reserve() *RateReservation { return l.ReserveN(time.Now(), 1) }
+
+// ReserveN spends n tokens in advance, and says how long after t the events may
+// happen. The reservation is not OK if n exceeds the burst.
+func (l *RateLimiter) ReserveN(t time.Time, n int) *RateReservation {
+	l.domain.Lock()
+	defer l.domain.Unlock()
+	b, at := &l.bucket, l.clock.at(t)
+	if b.limit >= rate.Inf {
+		return &RateReservation{ok: true, actAt: t}
+	}
+	if n > b.burst {
+		return &RateReservation{}
+	}
+	left := b.level(at) - float64(n)
+	delay := b.timeFor(l.queued() - left)
+	r := &RateReservation{ok: true, limiter: l, tokens: n, limit: b.limit, actAt: t.Add(delay)}
+	if l.lane.size > 0 && delay > 0 {
+		// Charging now would delay those who wait, so it pays when its turn comes.
+		r.claim = l.newClaim(n)
+		l.lane.admit(l.clock.now(), r.claim)
+	} else {
+		b.tokens, b.last = left, at
+	}
+	b.lastEvent = l.clock.at(r.actAt)
+	return r
+}
+
+// Limit returns the tokens gained each second.
+func (l *RateLimiter) Limit() rate.Limit {
+	l.domain.Lock()
+	defer l.domain.Unlock()
+	return l.bucket.limit
+}
+
+// Burst returns the size of the bucket.
+func (l *RateLimiter) Burst() int {
+	l.domain.Lock()
+	defer l.domain.Unlock()
+	return l.bucket.burst
+}
+
+// Tokens is TokensAt(time.Now()).
+func (l *RateLimiter) Tokens() float64 { return l.TokensAt(time.Now()) }
+
+// TokensAt returns the tokens available at time t. It is negative while
+// reservations or waiters are owed some.
+func (l *RateLimiter) TokensAt(t time.Time) float64 {
+	l.domain.Lock()
+	defer l.domain.Unlock()
+	b := l.bucket
+	b.tokens -= l.queued()
+	return b.level(l.clock.at(t))
+}
+
+// SetLimit is SetLimitAt(time.Now(), limit).
+func (l *RateLimiter) SetLimit(limit rate.Limit) { l.SetLimitAt(time.Now(), limit) }
+
+// SetLimitAt changes the rate from time t on, for those who wait too.
+func (l *RateLimiter) SetLimitAt(t time.Time, limit rate.Limit) {
+	l.change(t, func(b *bucket) { b.limit = limit })
+}
+
+// SetBurst is SetBurstAt(time.Now(), burst).
+func (l *RateLimiter) SetBurst(burst int) { l.SetBurstAt(time.Now(), burst) }
+
+// SetBurstAt changes the size of the bucket from time t on. A waiter that no
+// longer fits goes when the bucket is full, and leaves it in debt.
+func (l *RateLimiter) SetBurstAt(t time.Time, burst int) {
+	l.change(t, func(b *bucket) { b.burst = burst })
+}
+
+func (l *RateLimiter) change(t time.Time, change func(*bucket)) {
+	l.domain.Lock()
+	defer l.domain.Unlock()
+	b, at := &l.bucket, l.clock.at(t)
+	b.tokens, b.last = b.level(at), at
+	change(b)
+	l.rescheduleLocked()
+}
+
+func (l *RateLimiter) rescheduleLocked() {
+	now := l.clock.now()
+	l.lane.advance(now)
+	l.lane.review(now, true)
+}
+
+// RateReservation is tokens that a [RateLimiter] has handed out in advance. It
+// has the methods of *rate.Reservation.
+type RateReservation struct {
+	ok      bool
+	limiter *RateLimiter
+	tokens  int
+	limit   rate.Limit
+	actAt   time.Time
+	claim   *claim // its place behind waiters, if there were any
+}
+
+// OK reports whether the limiter can ever provide the tokens.
+func (r *RateReservation) OK() bool { return r.ok }
+
+// Delay is DelayFrom(time.Now()).
+func (r *RateReservation) Delay() time.Duration { return r.DelayFrom(time.Now()) }
+
+// DelayFrom returns how long after t the holder must wait before acting, or
+// rate.InfDuration if the reservation is not OK.
+func (r *RateReservation) DelayFrom(t time.Time) time.Duration {
+	if !r.ok {
+		return rate.InfDuration
+	}
+	return max(r.actAt.Sub(t), 0)
+}
+
+// Cancel is CancelAt(time.Now()).
+func (r *RateReservation) Cancel() { r.CancelAt(time.Now()) }
+
+// CancelAt says that the holder will not act. Unless its time has passed at t,
+// the tokens go back, less those that later reservations count on.
+func (r *RateReservation) CancelAt(t time.Time) {
+	l := r.limiter
+	if l == nil {
+		return
+	}
+	l.domain.Lock()
+	defer l.domain.Unlock()
+	b, at, actAt := &l.bucket, l.clock.at(t), l.clock.at(r.actAt)
+	tokens := float64(r.tokens)
+	if b.limit >= rate.Inf || tokens == 0 || r.actAt.Before(t) {
+		return
+	}
+	r.tokens = 0
+	if r.claim != nil && r.claim.state == waiting {
+		r.claim.endLocked(unsent)
+		return
+	}
+	then := bucket{limit: r.limit}
+	refund := tokens - then.gain(b.lastEvent-actAt)
+	if refund <= 0 {
+		return
+	}
+	b.tokens, b.last = min(b.level(at)+refund, float64(b.burst)), at
+	if actAt == b.lastEvent && r.limit > 0 {
+		if previous := actAt - int64(then.timeFor(tokens)); previous >= at {
+			b.lastEvent = previous
+		}
+	}
+	l.rescheduleLocked()
+}

@@ -1,0 +1,191 @@
+package throttle
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/throttle/throttle/internal/share"
+)
+
+// askPatience is how long claims wait for the answer to one that went before.
+// A reservation asks only when its Wait is called, which may be never.
+const askPatience = int64(time.Second)
+
+type settlement = share.Settlement
+
+// storeGate keeps a lane from asking the store what it has just refused. After a
+// refusal only as many ask at once as it last had room for, so order is kept.
+type storeGate struct {
+	turnstile
+	refusal hold
+	window  int64 // 0 for any number
+	asking  int64
+	lastAsk int64
+}
+
+func (g *storeGate) check(now int64, c *claim) hold {
+	switch {
+	case !c.canWait(now) && !c.requeued:
+		return hold{}
+	case g.refusal.until > now:
+		return g.refusal
+	case g.window > 0 && g.asking >= g.window && now < g.lastAsk+askPatience:
+		return hold{until: g.lastAsk + askPatience, reason: g.refusal.reason, limit: g.refusal.limit, guess: true}
+	default:
+		return hold{}
+	}
+}
+
+func (g *storeGate) earliest(now int64, _ *claim, _ load) hold {
+	if g.refusal.until > now && !g.refusal.guess {
+		return g.refusal
+	}
+	return hold{}
+}
+
+func (g *storeGate) take(now int64, c *claim) int64 {
+	g.asking++
+	g.lastAsk, c.asking = now, true
+	return 0
+}
+
+func (g *storeGate) release(_ int64, c *claim, _ int64, _ ending) {
+	if c.asking {
+		g.asking--
+		c.asking = false
+	}
+}
+
+// sharedGrant is what a claim holds in the store.
+type sharedGrant struct {
+	claim  share.Claim
+	answer share.Answer
+}
+
+// settle ends the grant, if there is one. It does so even if ctx has ended.
+func (s *sharedGrant) settle(ctx context.Context, c *claim, how settlement) {
+	if s == nil {
+		return
+	}
+	e := c.domain.engine
+	how.Ticket = s.answer.Ticket
+	if health := e.store.Settle(context.WithoutCancel(ctx), &s.claim, &how); health.Down != nil || health.Corrupt != nil {
+		e.noteHealth(ctx, health)
+	}
+}
+
+// ask puts a claim that its own process has granted to the store.
+func (c *claim) ask(ctx context.Context, p *plan, cost int64, waits bool) *sharedGrant {
+	s := &sharedGrant{claim: share.Claim{
+		Scope: c.owner.name, Draws: p.draws, Cost: cost, Output: c.load.Output,
+		High: c.priority == PriorityHigh, Waits: waits,
+	}}
+	c.trip.describe(&s.claim)
+	s.answer = c.domain.engine.store.Take(ctx, &s.claim)
+	return s
+}
+
+// confirm reports whether a granted claim may go. If the store refuses it, the
+// claim is refunded and back in the queue, or refused there.
+func (c *claim) confirm(ctx context.Context) (bool, error) {
+	d, e := c.domain, c.domain.engine
+	if c.plan.store == nil {
+		return true, nil
+	}
+	s := c.ask(ctx, c.plan, max(c.load.Cost, 1), c.canWait(e.clock.now()))
+
+	d.Lock()
+	now, g, live := e.clock.now(), c.plan.store, c.state == granted
+	ok := live && c.accept(s)
+	switch {
+	case ok:
+		g.window = max(s.answer.Remaining/max(c.load.Cost, 1), 1)
+		if s.answer.Draw < 0 || s.answer.Down != nil || c.lane.size == 0 {
+			g.window = 0
+		}
+	case live && ctx.Err() == nil && (s.answer.OK || s.answer.Down == nil):
+		if !s.answer.OK {
+			g.refusal, g.window = c.plan.refusal(now, &s.answer), 1
+			c.trip.heed(now, &s.answer)
+		}
+		c.releaseLocked(now, unsent)
+		c.requeued = true
+		c.trip.laneFor(now, c).admit(now, c)
+	}
+	d.serve(now)
+	d.Unlock()
+
+	if !live && s.answer.OK {
+		s.settle(ctx, c, settlement{Unsent: true})
+	}
+	if ctx.Err() != nil && !s.answer.OK {
+		return false, contextError(ctx)
+	}
+	e.noteHealth(ctx, s.answer.Health)
+	if live && !s.answer.OK && s.answer.Down != nil {
+		return false, c.storeError(s.answer.Down)
+	}
+	return ok, nil
+}
+
+// accept takes the store's answer under the lock, and reports whether the claim
+// may go. One that was charged for a whole limit may not once the fleet divides it.
+func (c *claim) accept(s *sharedGrant) bool {
+	replicas := int64(1)
+	if s.answer.Down != nil {
+		replicas = int64(max(s.answer.Replicas, 1))
+	}
+	if s.answer.OK {
+		c.domain.engine.replicas.Store(replicas)
+	}
+	if !s.answer.OK || c.weight < replicas {
+		return false
+	}
+	c.plan.store.release(0, c, 0, done)
+	c.domain.touch(c.plan.store.line)
+	c.shared = s
+	return true
+}
+
+func (p *plan) refusal(now int64, a *share.Answer) hold {
+	h := hold{until: plus(now, max(a.RetryAfter, time.Millisecond)), guess: !a.Certain}
+	switch a.Cause {
+	case share.ByLimit:
+		h.reason = ReasonLimit
+	case share.ByPause:
+		h.reason = ReasonPause
+	case share.ByQuota:
+		h.reason = ReasonQuota
+	case share.ByTurn:
+		h.reason = ReasonTurn
+	}
+	if a.Draw >= 0 && a.Draw < len(p.drawn) && (a.Cause == share.ByLimit || a.Cause == share.ByTurn) {
+		h.limit = p.drawn[a.Draw].label
+	}
+	return h
+}
+
+func (c *claim) storeError(down error) error {
+	err, _ := errors.AsType[*Error](c.refusal(ErrStoreDown, hold{}))
+	err.detail = down
+	return err
+}
+
+// noteHealth tells of a change in how the store is doing.
+func (e *engine) noteHealth(ctx context.Context, h share.Health) {
+	switch down := h.Down != nil; {
+	case e.storeDown.Load() == down || !e.storeDown.CompareAndSwap(!down, down):
+	case down:
+		e.report(ctx, slog.LevelWarn, "store is down, using the fallback", Event{Kind: EventStoreDown, Err: h.Down})
+	default:
+		e.report(ctx, slog.LevelInfo, "store is back", Event{Kind: EventStoreUp})
+	}
+	if h.Corrupt == nil {
+		return
+	}
+	if now, last := e.clock.now(), e.corruptAt.Load(); now-last >= int64(time.Minute) && e.corruptAt.CompareAndSwap(last, now) {
+		e.report(ctx, slog.LevelWarn, "store holds a corrupt value", Event{Kind: EventStoreCorrupt, Err: h.Corrupt})
+	}
+}
