@@ -1,0 +1,49 @@
+package scoreboard_test
+
+import (
+	"flag"
+	"log/slog"
+	"net/http"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/throttle/throttle"
+	"github.com/throttle/throttle/internal/scoreboard"
+	"github.com/throttle/throttle/providers"
+)
+
+var (
+	seeds     = flag.Uint64("seeds", 1, "how many seeds of each job throttle plays")
+	firstSeed = flag.Uint64("first-seed", 1, "the first of them")
+)
+
+var presets = map[string]func() providers.Provider{
+	"generic": providers.Generic, "github": providers.GitHub, "stripe": providers.Stripe,
+	"openai": providers.OpenAI, "anthropic": providers.Anthropic, "discord": providers.Discord, "slack": providers.Slack,
+}
+
+func TestThrottleMeetsTheBars(t *testing.T) {
+	for _, job := range scoreboard.Jobs() {
+		t.Run(job.Name, func(t *testing.T) {
+			t.Parallel()
+			refused, pace, sum := 0.0, 1.0, 0.0
+			for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+				var result scoreboard.Result
+				synctest.Test(t, func(t *testing.T) {
+					result = job.Run(seed, func(base http.RoundTripper) http.RoundTripper {
+						transport, err := throttle.New(presets[job.Provider](),
+							throttle.WithBase(base), throttle.WithLogger(slog.New(slog.DiscardHandler)))
+						require.NoError(t, err)
+						return transport
+					})
+				})
+				assert.NoError(t, result.Missed(), "seed %d: %v", seed, result)
+				refused, pace, sum = max(refused, result.RefusedShare()), min(pace, result.Pace()), sum+result.Pace()
+			}
+			t.Logf("%s: at worst %.2f %% refused, pace %.1f %% (mean %.1f %%)", job.Name, 100*refused, 100*pace, 100*sum/float64(*seeds))
+		})
+	}
+}
