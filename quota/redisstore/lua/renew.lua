@@ -5,7 +5,7 @@
 
 local key, life, linger, restore = nextKey(), nextNumber(), nextNumber(), nextFlag()
 
--- Holds that have lapsed are left for take.lua and settle.lua, which charge them.
+-- A plain renewal leaves lapsed holds for take.lua and settle.lua to charge.
 local holds = restore and openHolds(key, life, linger)
 local gone = {}
 for member in nextText do
