@@ -189,7 +189,7 @@ func (c *call) learn() {
 // lesson is the attempt's end in the learner's terms.
 func (c *call) lesson() learn.Reply {
 	v := &c.verdict
-	r := learn.Reply{Readings: c.report.Readings, Refusals: c.refusals}
+	r := learn.Reply{Readings: c.report.Readings, Refusals: c.refusals, Gap: v.Gap}
 	if v.Outcome != providers.Final {
 		r.Limit = printable(v.Limit)
 	}
@@ -261,10 +261,11 @@ func (c *call) quotaOfReply(now int64, reply *learn.Reply) (g *learnGate, moved 
 	if name == "" || name == g.name.name && len(s.aliases) == 0 {
 		return g, false
 	}
-	if moved = t.route.Endpoint != "" && s.quotaOf(t).name != name; moved {
+	if t.route.Endpoint != "" && s.quotaOf(t).name != name {
 		s.alias(t.route.Endpoint, name)
 	}
-	return s.quota(quotaName{name, t.route.QuotaKey}), moved
+	to := s.quota(quotaName{name, t.route.QuotaKey})
+	return to, to != g && t.route.Endpoint != ""
 }
 
 // quotasToTell returns what the reply reported, if a hook or store wants to know.

@@ -3,6 +3,7 @@ package providers
 import (
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/throttle/throttle/quota"
 )
@@ -32,8 +33,28 @@ func OpenAI() Provider {
 		},
 		Scope: openAIScope,
 		Route: openAIRoute,
-		Judge: modelJudge,
+		Judge: openAIJudge,
 	}
+}
+
+// openAIJudge also spaces calls to Azure, which checks its limit for a minute in
+// slices of one or ten seconds that no header shows.
+func openAIJudge(resp *http.Response, report *quota.Report) Verdict {
+	v := modelJudge(resp, report)
+	if r := resp.Request; r == nil || !strings.Contains(pathOf(r), "/openai/deployments/") && header(r.Header, "Api-Key") == "" {
+		return v
+	}
+	for _, r := range report.Readings {
+		if r.Name == OpenAIRequests && r.Limit > 0 && r.Refill == quota.RefillAtReset {
+			window := time.Minute
+			if r.Window > 0 {
+				window = r.Window
+			}
+			const margin = 1.04 // trips take unequal times
+			v.Gap = time.Duration(margin * float64(window/time.Duration(r.Limit)))
+		}
+	}
+	return v
 }
 
 func openAIScope(r *http.Request) Scope {

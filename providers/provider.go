@@ -100,6 +100,9 @@ type Verdict struct {
 	// Backoff is the pause after a Throttled reply that gives no time at all. It
 	// doubles while refusals go on. The default is a fraction of a second.
 	Backoff time.Duration
+	// Gap is the least time to leave between calls of the route's Quota from now on,
+	// for an API that enforces a reported quota in shorter slices than it reports.
+	Gap time.Duration
 	// WholeScope says that a Throttled or Crowded reply concerns every request of
 	// the scope, not only those that share the route's Quota.
 	WholeScope bool

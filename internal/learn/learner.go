@@ -45,7 +45,9 @@ type Load struct{ Calls, Cost, Output int64 }
 func (l Load) Plus(m Load) Load { return Load{l.Calls + m.Calls, l.Cost + m.Cost, l.Output + m.Output} }
 
 // Minus returns the difference of two loads.
-func (l Load) Minus(m Load) Load { return Load{l.Calls - m.Calls, l.Cost - m.Cost, l.Output - m.Output} }
+func (l Load) Minus(m Load) Load {
+	return Load{l.Calls - m.Calls, l.Cost - m.Cost, l.Output - m.Output}
+}
 
 func (l Load) in(u quota.Unit) float64 {
 	switch u {
@@ -197,6 +199,7 @@ type Reply struct {
 	Outcome  Outcome
 	Readings []quota.Reading
 	Wait     time.Duration // the server's floor, or 0
+	Gap      time.Duration // to leave between calls from now on, or 0
 	// For a refusal: the limit's name, how often this call was refused before, and
 	// for want of a floor either the first of growing pauses or the exact pause.
 	Limit          string
@@ -212,6 +215,10 @@ func (l *Learner) Finish(now int64, t Ticket, load Load, r *Reply) (setback bool
 	l.lastUsed = now
 	probe := l.ramp.finish(t.seq)
 	spent := l.read(now, t, load, r)
+	if r.Gap > 0 {
+		l.pacer.gap = int64(min(r.Gap, maxBackoff))
+		l.pacer.next = max(l.pacer.next, t.sent+l.pacer.gap)
+	}
 
 	switch r.Outcome {
 	case Throttled:
@@ -327,7 +334,7 @@ func (l *Learner) refused(now int64, t Ticket, r *Reply, spent *tracker) bool {
 		floor = max(floor, patience(r.Refusals))
 		return l.hold(now, floor, floor+rand.N(min(floor/10, maxQuotaJitter)+1), name, true)
 	}
-	pause, fresh := l.pacer.refused(now, t, l.seq, floor, r)
+	pause, fresh := l.pacer.refused(t, l.seq, floor, r)
 	if !fresh && floor == 0 {
 		return false
 	}

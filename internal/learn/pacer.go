@@ -10,18 +10,9 @@ const (
 	minEvidence = 5
 	// strayMemory is the number of successes after which a lone refusal is forgotten.
 	strayMemory = 200
-	// The climb starts a step below the ceiling, flattens at it after plateau
-	// successes, and then probes upward ever faster.
-	climbStart, climbStep = 0.95, 0.10
-	minPlateau            = 60
-	// riskShare bounds the calls that a probe upward has in flight, and so may
-	// get refused, as a share of the successes since the last refusal.
-	riskShare = 1.0 / 80
 
-	minRate     = 1.0 / 120 // calls a second
-	firstPause  = 250 * time.Millisecond
-	maxBackoff  = 2 * time.Minute
-	recentWidth = second
+	firstPause = 250 * time.Millisecond
+	maxBackoff = 2 * time.Minute
 )
 
 // pacer finds a rate from refusals alone.
@@ -32,13 +23,10 @@ const (
 type pacer struct {
 	next int64   // no call leaves before it
 	rate float64 // calls a second; 0 when not pacing
+	gap  int64   // the least that the provider says to leave between calls
 
-	measured    float64 // the rate that the last episode showed
-	floor       float64 // lone refusals do not push measured below it
-	plateau     float64
-	provisional bool // measured rests on one episode, which may have been an outage
-	successes   float64
-	roundTrip   float64 // seconds, smoothed
+	curve     curve
+	roundTrip float64 // seconds, smoothed
 
 	cycle  tally    // since the last measurement
 	recent [2]tally // the last second or two
@@ -46,7 +34,7 @@ type pacer struct {
 	suspect bool // a lone refusal was let pass
 	episode episode
 	cut     uint64 // refusals of calls sent before it are old news
-	lastGap int64  // how long the last episode was seen to last
+	lastGap int64  // how long the last episode lasted at least
 }
 
 type tally struct {
@@ -54,12 +42,44 @@ type tally struct {
 	count float64
 }
 
+func (t tally) rate(end int64) float64 { return t.count * 1e9 / float64(max(end-t.from, 1e6)) }
+
 type episode struct {
 	began    int64 // 0 outside an episode
-	dryUntil int64 // the server is known to have refused until then
-	stated   bool  // it said so itself
+	refused  int64 // when the last refused call was sent
+	floor    int64 // the wait that it was told, or 0
 	refusals int
 	probes   int // refused after a pause
+}
+
+// ends returns the times between which the server became ready again.
+func (e *episode) ends(accepted int64) (early, late int64) {
+	if e.floor > 0 {
+		return e.refused + max(e.floor-second, 0), e.refused + e.floor // waits are rounded up
+	}
+	return e.refused, accepted
+}
+
+// waste is the seconds of quota that such an episode may cost: a stated wait is
+// rounded up, while our own pauses grow from short ones.
+func (e *episode) waste(late int64) float64 {
+	waste := float64(min(late-e.began, second)) / 1e9
+	if e.floor == 0 {
+		return waste / 4
+	}
+	return waste
+}
+
+// guess is the likeliest rate at which the server accepted a burst.
+func (e *episode) guess(t tally, late int64) float64 {
+	switch {
+	case e.floor > 0:
+		return 0.98 * t.rate(max(late-second/2, t.from+e.floor))
+	case e.probes > 0:
+		return t.rate(late - (late-e.refused)*7/8) // too fast costs a window little
+	default:
+		return t.rate(late)
+	}
 }
 
 // wake notes a call after a time with none in flight.
@@ -67,15 +87,20 @@ func (p *pacer) wake(now, lastUsed, pausedUntil int64) {
 	idle := now - max(lastUsed, pausedUntil, p.next)
 	switch {
 	case lastUsed == 0 || idle > max(forgetAfter, 2*p.lastGap):
-		*p = pacer{cut: p.cut, cycle: tally{from: now}}
+		*p = pacer{cut: p.cut, gap: p.gap}
+		p.restart(now)
 	case p.episode.began == 0 && p.rate > 0:
 		p.cycle.from += max(idle, 0) // time without demand says nothing about the server
 	}
 }
 
 func (p *pacer) start(due int64) {
+	gap := p.gap
 	if p.rate > 0 {
-		p.next = max(p.next, due) + int64(1e9/p.rate)
+		gap = max(gap, int64(1e9/p.rate))
+	}
+	if gap > 0 {
+		p.next = max(p.next, due) + gap
 	}
 }
 
@@ -89,85 +114,62 @@ func (p *pacer) accepted(now int64, t Ticket) {
 	if p.episode.began != 0 && t.seq > p.cut {
 		p.conclude(t.sent)
 	}
-	if p.episode.began == 0 && t.sent-p.recent[1].from > recentWidth {
+	if p.episode.began == 0 && t.sent-p.recent[1].from > second {
 		p.recent = [2]tally{p.recent[1], {from: t.sent}}
 	}
 	p.cycle.count++
 	p.recent[0].count++
 	p.recent[1].count++
-	p.successes++
 	if p.rate > 0 && p.episode.began == 0 {
-		p.climb()
-	}
-}
-
-func (p *pacer) climb() {
-	daring := p.successes * riskShare / max(p.roundTrip, 1e-3)
-	if p.provisional {
-		p.rate = p.measured + 2*daring
-	} else {
-		x := (p.successes - p.plateau) / p.plateau
-		p.rate = min(p.measured*(climbStart+climbStep*(1+x*x*x)), 1.25*p.measured+daring)
-	}
-	if p.rate*p.roundTrip > wideOpen || p.rate > 1e6 {
-		p.rate, p.next = 0, 0
+		p.rate = p.curve.at(p.cycle.count, p.roundTrip)
+		if p.rate*p.roundTrip > wideOpen || p.rate > 1e6 {
+			p.rate, p.next, p.curve = 0, 0, curve{}
+		}
 	}
 }
 
 // conclude ends an episode with the success of a call sent at the given time.
 func (p *pacer) conclude(sent int64) {
 	e := p.episode
-	p.episode = episode{}
-	// The server became ready between the last refusal and this call.
-	end := e.dryUntil + (sent-e.dryUntil)/2
-	if e.stated {
-		end = e.dryUntil
-	} else if e.probes == 0 {
-		end = sent
+	early, late := e.ends(sent)
+	p.episode, p.lastGap = episode{}, early-e.began
+	m := measurement{
+		successes: p.cycle.count, least: p.cycle.rate(late), most: p.cycle.rate(early), refusedAt: p.rate,
+		waste: e.waste(late), long: late-e.began > 2*second,
+		refusals: float64(e.refusals), stated: e.floor > 0, lone: e.probes == 0 && e.refusals <= 2,
 	}
-	p.lastGap = end - e.began
-	lone := e.probes == 0 && e.refusals <= 2
-
-	if p.rate == 0 && lone && (!p.suspect || p.successes > strayMemory) {
+	switch {
+	case p.rate == 0 && m.lone && (!p.suspect || m.successes > strayMemory):
 		p.suspect = true
-		p.restart(end)
+	case m.successes < minEvidence:
+		if p.rate > 0 && !m.stated {
+			// Too few to measure by, but enough to know that we are too fast.
+			p.curve.ceiling = min(p.curve.ceiling, max(p.curve.ceiling/2, 1.5*m.least, minRate))
+			p.rate = p.curve.at(0, p.roundTrip)
+		}
 		return
+	default:
+		if p.rate == 0 {
+			// Light traffic before a burst would drag the average down.
+			m.likely = max(e.guess(p.cycle, late), e.guess(p.recent[0], late), e.guess(p.recent[1], late))
+		}
+		p.curve.fit(m)
+		p.rate, p.next = p.curve.at(0, p.roundTrip), 0
+		if p.curve.futile() {
+			p.rate, p.curve = 0, curve{}
+		}
+		p.start(sent)
 	}
-	if p.cycle.count < minEvidence {
-		return
-	}
-
-	rate := p.cycle.rate(end)
-	if p.provisional = p.rate == 0; p.provisional {
-		// Light traffic before a burst would drag the average down.
-		rate = max(rate, p.recent[0].rate(end), p.recent[1].rate(end))
-	}
-	if lone && !p.provisional && rate > 0.7*p.measured {
-		// Slowing down does not cure refusals that come at random.
-		p.floor *= 0.99
-		rate = max(rate, p.floor)
-		p.floor = max(p.floor, rate/2)
-	} else {
-		p.floor = rate / 2
-	}
-	p.measured = max(rate, minRate)
-	// Where an episode wastes much time, have fewer of them.
-	p.plateau = max(minPlateau, 5*p.measured*float64(min(p.lastGap, second))/1e9)
-	p.restart(end)
-	p.climb()
-	p.next = 0
-	p.start(sent)
+	p.restart(late)
 }
 
 func (p *pacer) restart(from int64) {
-	p.cycle, p.successes = tally{from: from}, 0
+	p.cycle = tally{from: from}
 	p.recent = [2]tally{p.cycle, p.cycle}
 }
 
-func (t tally) rate(end int64) float64 { return t.count * 1e9 / float64(max(end-t.from, 1e6)) }
-
 // refused returns the pause that a refusal calls for, and whether it is news.
-func (p *pacer) refused(now int64, t Ticket, seq uint64, floor time.Duration, r *Reply) (time.Duration, bool) {
+func (p *pacer) refused(t Ticket, seq uint64, floor time.Duration, r *Reply) (time.Duration, bool) {
 	e := &p.episode
 	if t.seq <= p.cut {
 		e.refusals++
@@ -180,7 +182,7 @@ func (p *pacer) refused(now int64, t Ticket, seq uint64, floor time.Duration, r 
 		e.probes++
 	}
 	e.refusals++
-	e.stated, e.dryUntil = floor > 0, t.sent+int64(floor)
+	e.refused, e.floor = t.sent, int64(floor)
 
 	repeats := max(e.probes, r.Refusals)
 	switch {
@@ -193,7 +195,7 @@ func (p *pacer) refused(now int64, t Ticket, seq uint64, floor time.Duration, r 
 	}
 	first := float64(firstPause)
 	if p.rate > 0 {
-		first = 1.5e9 / p.measured
+		first = 1.5e9 / p.curve.start()
 	}
 	first = max(first, float64(p.lastGap)/3)
 	pause := time.Duration(min(math.Ldexp(first, min(e.probes, 32)), float64(maxBackoff)))

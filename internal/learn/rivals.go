@@ -16,6 +16,7 @@ type rivals struct {
 	ours, theirs float64 // over about the last two windows
 	seen         float64 // of theirs, since the tracker's ceiling was set
 	crowd        float64 // clients suspected from the first reading
+	earlier      bool    // the first reading showed spending that was not ours
 }
 
 // rebase notes that the tracker has a new ceiling.
@@ -37,10 +38,13 @@ func (r *rivals) observe(foreign, size float64, refused bool) {
 }
 
 func (r *rivals) suspect(foreign float64) {
-	if foreign >= 1 && foreign <= maxCrowd {
+	if r.earlier = foreign >= 1; r.earlier && foreign <= maxCrowd {
 		r.crowd = 8
 	}
 }
+
+// possible reports whether anyone else has ever been seen to spend the quota.
+func (r *rivals) possible() bool { return r.earlier || r.theirs > 0 }
 
 func (r *rivals) present() bool { return r.theirs >= 1 && r.theirs > r.ours/32 }
 

@@ -11,6 +11,8 @@ import (
 
 const (
 	maxLows = 32
+	// staleAfter is the age from which a reading of a shared quota is half trusted.
+	staleAfter = 5 * second
 	// blindRefill is the time in which a leaky bucket that states no rate is
 	// taken to refill. Readings make up for a guess that is too slow.
 	blindRefill = 20 * second
@@ -48,7 +50,8 @@ type tracker struct {
 	probes  int
 	probeAt int64
 
-	next int64 // when spacing lets the next call go
+	lastSent int64
+	next     int64 // when spacing lets the next call go
 
 	refill refill
 	rivals rivals
@@ -118,6 +121,9 @@ func (t *tracker) check(now int64, need, flight Load) Hold {
 		if t.next > now {
 			return t.hold(t.next, Paced, true)
 		}
+		if t.rivals.possible() && now-t.current.at > staleAfter && out > level/2 && now < t.lastSent+widenAfter {
+			return t.hold(t.lastSent+widenAfter, Probing, true)
+		}
 		return Hold{}
 	case t.guessed && out > 0 && level >= wanted:
 		return t.hold(meter.Never, Spent, true)
@@ -174,7 +180,7 @@ func (t *tracker) start(now, due int64, load, flight Load) {
 	default:
 		gap = t.rivals.gap(spare, left)
 	}
-	t.next = meter.After(due, min(gap, float64(MaxPause)))
+	t.lastSent, t.next = now, meter.After(due, min(gap, float64(MaxPause)))
 }
 
 func (t *tracker) abandon(call Ticket) {

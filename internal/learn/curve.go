@@ -1,0 +1,111 @@
+package learn
+
+import "math"
+
+const (
+	minRate = 1.0 / 120 // calls a second
+	// The successes that a climb takes to reach its ceiling: as a rule, and just
+	// after the server's rate has dropped, when it may well come back.
+	plateau, eagerPlateau = 110, 18
+	// step is how far below its ceiling a climb starts.
+	step = 0.1
+	// riskShare bounds the calls that a probe upward has in flight, and so may
+	// get refused, as a share of the successes since the last refusal.
+	riskShare = 1.0 / 80
+)
+
+// curve is the rate as a function of the successes since the last refusal. It
+// starts below the last ceiling, flattens at it, and then probes upward ever
+// faster. Counting in successes makes it fit any rate.
+type curve struct {
+	ceiling     float64
+	plateau     float64
+	provisional bool    // it rests on one long episode, which may have been an outage
+	overshot    bool    // the curve before it was refused before it flattened
+	accepted    float64 // the rate last measured
+	falls       int     // lone refusals that came although we had slowed down
+
+	peak      float64 // the best rate that held
+	sinceDrop float64 // successes since the rate fell well below it
+}
+
+// measurement is what the time between two episodes showed.
+type measurement struct {
+	successes   float64
+	least, most float64 // the rate that was accepted, if the episode ended late or early
+	likely      float64 // for a first measurement, the best guess between them
+	refusedAt   float64 // the rate we had; 0 if we were not pacing
+	waste       float64 // seconds of quota that an episode may cost
+	refusals    float64
+	stated      bool // the server named the wait
+	long        bool // the episode lasted for seconds
+	lone        bool // it was a refusal or two, and the next try got through
+}
+
+func (c *curve) at(successes, roundTrip float64) float64 {
+	daring := successes * riskShare / max(roundTrip, 1e-3)
+	if c.provisional {
+		return c.ceiling + 2*daring
+	}
+	x := (successes - c.plateau) / c.plateau
+	return min(c.ceiling*(1+step*x*x*x), max(1.25*c.ceiling+daring, c.peak))
+}
+
+func (c *curve) start() float64 { return c.ceiling * (1 - step) }
+
+// fit draws the next curve.
+func (c *curve) fit(m measurement) {
+	overshot := m.refusedAt > 0 && m.successes < c.plateau/2
+	c.ceiling = max(c.nextCeiling(m, overshot), minRate)
+	if m.lone && m.least < 0.97*c.accepted {
+		c.falls++
+	} else {
+		c.falls = max(c.falls-1, 0)
+	}
+	c.provisional, c.overshot = m.refusedAt == 0 && m.long, overshot || m.refusedAt == 0
+	c.accepted = m.least
+
+	if m.refusedAt > 0 && m.successes >= plateau/2 {
+		c.peak = max(c.peak, m.least)
+	}
+	c.plateau = plateau
+	if c.sinceDrop += m.successes; c.ceiling > 0.6*c.peak {
+		c.sinceDrop = -m.successes
+	} else {
+		c.plateau = min(eagerPlateau+max(c.sinceDrop, 0)/16, plateau)
+	}
+	// Where an episode costs much time or many refusals, have fewer of them.
+	if overshot { // but the ceiling is unsure, and may be well too low
+		m.waste /= 2
+	}
+	c.plateau = max(c.plateau, 10*c.ceiling*m.waste)
+	if m.refusedAt > 0 && !overshot && c.plateau >= plateau {
+		c.plateau = max(c.plateau, 50*(min(m.refusals, 6)-1))
+	}
+}
+
+// nextCeiling is the best guess at the server's rate, which is at least what it
+// accepted and less than what it refused.
+func (c *curve) nextCeiling(m measurement, overshot bool) float64 {
+	upper := max(min(1.02*m.most, 0.97*m.refusedAt), m.least)
+	switch {
+	case m.refusedAt == 0:
+		return m.likely
+	case overshot && !m.stated && m.refusals <= 2:
+		return m.least * (1 - 0.5/m.successes)
+	case overshot && c.overshot:
+		return math.Sqrt(m.least * upper)
+	case !m.stated && m.successes > c.plateau && m.least > 1.03*c.accepted && !c.provisional:
+		// What it accepts is still rising, so the average says little.
+		return math.Sqrt(upper * max(m.refusedAt, upper))
+	case m.stated:
+		// A stated wait suggests a window, which refuses as soon as we are too fast.
+		return max(min(1.12*m.most, 0.96*m.refusedAt), m.least)
+	default:
+		return upper
+	}
+}
+
+// futile reports whether refusals seem to come at random. A limiter relents once
+// we are below its rate, so the measurements would have stopped falling.
+func (c *curve) futile() bool { return c.falls >= 6 }
