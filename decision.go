@@ -33,7 +33,10 @@ type query struct {
 }
 
 func (l *Limiter) decide(ctx context.Context, now int64, q query) (d Decision) {
-	s := l.lock(now, q.key)
+	if !q.replay && l.sweep.Due(now) {
+		l.sweepBy(&l.sweep, now, now)
+	}
+	s := l.lock(q.key)
 	if e := s.entries.Get(q.key); s.compact(e, q.key) && q.visit == nil {
 		s.decideCompact(now, e, &q, &d)
 		s.domain.Unlock()

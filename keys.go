@@ -39,11 +39,8 @@ type keyLane struct {
 	lastUsed int64
 }
 
-// lock returns the key's shard, locked, after a step of sweeping if one is due.
-func (l *Limiter) lock(now int64, key string) *keys {
-	if l.sweep.Due(now) {
-		l.sweep.Sweep(now, func(i int) { l.shards[i].forget(now - keyGrace) })
-	}
+// lock returns the key's shard, locked.
+func (l *Limiter) lock(key string) *keys {
 	s := &l.shards[shard.Of(key)]
 	s.domain.Lock()
 	return s
@@ -120,6 +117,23 @@ func (l *Limiter) planFor(k *keyLane) *plan {
 	return newPlan(&l.engine, nil, slices.Concat(k.own, l.globalGates))
 }
 
+// sweepBy forgets, in the shards whose turn has come, the keys long at rest by until.
+func (l *Limiter) sweepBy(schedule *shard.Schedule, now, until int64) {
+	schedule.Sweep(now, func(i int) { l.shards[i].forget(until - keyGrace) })
+}
+
+// sweepReplay sweeps by a caller's time. If other calls go by the clock, a time
+// in the future must not make their spending look old.
+func (l *Limiter) sweepReplay(now int64) {
+	switch {
+	case !l.replaySweep.Due(now):
+	case l.sweep.Started():
+		l.sweepBy(&l.replaySweep, now, min(now, l.clock.now()))
+	default:
+		l.sweepBy(&l.replaySweep, now, now)
+	}
+}
+
 // forget drops the keys that have had nothing to remember since the given time.
 func (s *keys) forget(since int64) {
 	s.domain.Lock()
@@ -148,18 +162,22 @@ func (l *Limiter) SetLimits(limits ...quota.Limit) error {
 	}
 	l.changing.Lock()
 	defer l.changing.Unlock()
-	for i := range l.shards {
-		s := &l.shards[i]
-		s.domain.Lock()
-		l.changeDefault(s, next)
-		s.domain.Unlock()
-	}
+	l.eachDomain(func(d *domain) {
+		now := l.clock.now()
+		var changed []*keyLane
+		for i := range l.shards {
+			if s := &l.shards[i]; s.domain == d {
+				changed = append(changed, l.changeDefault(now, s, next)...)
+			}
+		}
+		l.reschedule(now, d, changed...)
+	})
 	return nil
 }
 
-func (l *Limiter) changeDefault(s *keys, next []*limit) {
-	now, old := l.clock.now(), s.only
-	var changed []*keyLane
+// changeDefault returns the lanes that need rescheduling.
+func (l *Limiter) changeDefault(now int64, s *keys, next []*limit) (changed []*keyLane) {
+	old := s.only
 	stayCompact := len(next) == 1 && next[0].Algorithm != meter.Concurrency
 	for key, e := range s.entries.All() {
 		if _, overridden := s.overrides[key]; overridden {
@@ -176,7 +194,7 @@ func (l *Limiter) changeDefault(s *keys, next []*limit) {
 		}
 	}
 	s.setDefault(next)
-	l.reschedule(now, s.domain, changed...)
+	return changed
 }
 
 // SetKeyLimits gives one key limits of its own in place of the default, or with
@@ -187,8 +205,7 @@ func (l *Limiter) SetKeyLimits(key string, limits ...quota.Limit) error {
 	if err != nil {
 		return fmt.Errorf("throttle: SetKeyLimits: %w", err)
 	}
-	s := &l.shards[shard.Of(key)]
-	s.domain.Lock()
+	s := l.lock(key)
 	defer s.domain.Unlock()
 	if len(next) == 0 {
 		delete(s.overrides, key)
@@ -238,10 +255,14 @@ func (l *Limiter) reschedule(now int64, d *domain, lanes ...*keyLane) {
 		k.replan(now, l.planFor(k))
 	}
 	lanes = slices.DeleteFunc(lanes, func(k *keyLane) bool { return k.size == 0 })
-	// All stand in a line before any is served, so that they take turns.
-	var start turnstile
+	// All stand in line before any is served, at a gate that they share if there
+	// is one, so that they take turns.
+	start := new(turnstile)
+	if i := slices.IndexFunc(l.globalGates, func(g *limitGate) bool { return g.Algorithm != meter.Unlimited }); i >= 0 {
+		start = l.globalGates[i].stile()
+	}
 	for _, k := range lanes {
-		k.stand(now, &start)
+		k.stand(now, start)
 	}
 	d.touch(start.line)
 	d.serve(now)

@@ -27,7 +27,8 @@ type Limiter struct {
 	shards [shard.Count]keys
 	// globalGates is guarded by the one domain that global limits imply.
 	globalGates []*limitGate
-	changing    sync.Mutex // keeps two calls of SetLimits from interleaving
+	changing    sync.Mutex     // keeps two calls of SetLimits from interleaving
+	replaySweep shard.Schedule // for the times of AllowAt
 }
 
 // NewLimiter returns a limiter. It needs [WithLimits] or [WithGlobalLimits].
@@ -65,8 +66,9 @@ func (l *Limiter) AllowContext(ctx context.Context, key string, cost int) Decisi
 }
 
 // AllowAt is [Limiter.Allow] at a given time, for tests and replays. A time
-// before the key's last spending counts as that time. It fails with a store,
-// and for times before 1970 or more than a century from now.
+// before the key's last spending counts as that time, but a key that was at rest
+// ten seconds before the latest time given may have been forgotten. It fails
+// with a store, and for times before 1970 or more than a century from now.
 func (l *Limiter) AllowAt(t time.Time, key string, cost int) Decision {
 	const century = int64(100 * 365 * 24 * time.Hour)
 	now := l.clock.at(t)
@@ -76,6 +78,7 @@ func (l *Limiter) AllowAt(t time.Time, key string, cost int) Decision {
 	case now < 0 || now > l.clock.epoch+century:
 		return Decision{Err: fmt.Errorf("throttle: AllowAt: %v is before 1970 or over a century away", t)}
 	}
+	l.sweepReplay(now)
 	return l.decide(context.Background(), now, query{key: key, cost: cost, replay: true})
 }
 
@@ -112,7 +115,10 @@ func (l *Limiter) reserve(ctx context.Context, key string, cost int, handedOut b
 		return nil, contextError(ctx)
 	}
 	set, now := settingsOf(ctx), l.clock.now()
-	s := l.lock(now, key)
+	if l.sweep.Due(now) {
+		l.sweepBy(&l.sweep, now, now)
+	}
+	s := l.lock(key)
 	if !handedOut && (cost == 0 || s.takeAtOnce(now, key, amount, set.priority)) {
 		s.domain.Unlock()
 		l.allowedEvent(ctx, key)

@@ -16,9 +16,10 @@ import (
 //
 // A request without room gets status 429, Retry-After and a line of text that
 // names the limit; it does not wait. Every reply has X-RateLimit-Limit,
-// -Remaining and -Reset for the limit with least left. Reset is the seconds until
+// -Remaining and -Reset for the rate with least left. Reset is the seconds until
 // more than Remaining is available, rounded up; X-RateLimit-Reset-After gives it
-// to the millisecond. A store that is down and fails closed means status 503.
+// to the millisecond. X-RateLimit-Concurrent-Limit gives the slots, if limited. A
+// store that is down and fails closed means status 503.
 func (l *Limiter) Middleware(keyOf func(*http.Request) string) func(http.Handler) http.Handler {
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -63,24 +64,25 @@ func (v *visit) note(now int64, c *claim, d Decision) {
 		return
 	}
 	limits := c.lane.plan.limits
+	var tightest *limitGate
 	for _, g := range limits {
 		left := g.meter.Remaining(&g.Rule, now)
 		if g.label == d.Limit {
 			left = min(left, int64(d.Remaining)) // a store knows better
 		}
-		left = max(left-g.headroom(c.priority), 0)
+		size, left := g.Capacity()-g.headroom(c.priority), max(left-g.headroom(c.priority), 0)
 		switch {
-		case g.Algorithm == meter.Concurrency && (v.slots == 0 || g.Count < v.slots):
-			v.slots = g.Count - g.headroom(c.priority)
+		case g.Algorithm == meter.Concurrency && (v.slots == 0 || size < v.slots):
+			v.slots = size
 		case g.Algorithm != meter.Concurrency && left < v.remaining:
-			v.limit, v.remaining = g.Capacity(), left
+			v.limit, v.remaining, tightest = size, left, g
 		}
 	}
 	v.reset = d.RetryAfter
 	for _, g := range limits {
 		if want := v.remaining + 1 + g.headroom(c.priority); g.Algorithm != meter.Concurrency && want <= g.Capacity() {
 			ready := g.meter.ReadyAt(&g.Rule, now, 0, want)
-			if ready == now && g.Capacity() == v.limit && c.shared != nil {
+			if ready == now && g == tightest && c.shared != nil {
 				ready += int64(g.Period) // others spent it, and only the store knows when
 			}
 			v.reset = max(v.reset, time.Duration(ready-now))

@@ -34,10 +34,11 @@ var _, _ TokenLimiter = (*RateLimiter)(nil), (*rate.Limiter)(nil)
 //   - SetLimit and SetBurst reschedule those who wait;
 //   - Wait's refusals are an [*Error], and one for a deadline matches
 //     context.DeadlineExceeded;
-//   - cancelling a reservation twice refunds it once.
+//   - cancelling a reservation twice refunds it once;
+//   - a rate of NaN counts as 0, and one of math.Inf(1) as rate.Inf.
 //
-// It is made by [NewRateLimiter], and is safe for concurrent use. As there, its
-// queue has no bound.
+// It is safe for concurrent use. As there, its queue has no bound, and the zero
+// RateLimiter has a rate and a burst of 0.
 type RateLimiter struct {
 	domain domain
 	bucket bucket
@@ -48,40 +49,55 @@ type RateLimiter struct {
 
 // NewRateLimiter returns a full bucket of b tokens that gains r a second.
 func NewRateLimiter(r rate.Limit, b int) *RateLimiter {
+	l := &RateLimiter{bucket: bucket{limit: r, burst: b, tokens: float64(b)}}
+	l.start()
+	return l
+}
+
+func (l *RateLimiter) start() {
 	e := &engine{config: config{maxQueue: math.MaxInt, patient: true, label: func(string) string { return "" }}}
 	e.clock.start()
-	l := &RateLimiter{domain: domain{engine: e}, clock: &e.clock}
-	l.bucket = bucket{limit: r, burst: b, tokens: float64(b), last: math.MinInt64 / 2}
+	l.domain.engine, l.clock = e, &e.clock
+	l.bucket.last = l.clock.instant(time.Time{})
+	l.bucket.lastEvent = l.bucket.last
 	l.lane = lane{domain: &l.domain, owner: &l.owner, plan: &plan{gates: []gate{&l.bucket}}}
-	return l
+}
+
+// lock also starts a zero RateLimiter.
+func (l *RateLimiter) lock() {
+	l.domain.Lock()
+	if l.clock == nil {
+		l.start()
+	}
 }
 
 // Allow reports whether one event may happen now, and if so spends a token.
 func (l *RateLimiter) Allow() bool {
-	l.domain.Lock()
+	l.lock()
 	// Reading the clock under the lock keeps callers' times in order.
-	ok := l.allowLocked(l.clock.now(), 1)
+	ok := l.allowLocked(instant{ns: l.clock.now()}, 1)
 	l.domain.Unlock()
 	return ok
 }
 
 // AllowN reports whether n events may happen at time t, and if so spends n tokens.
 func (l *RateLimiter) AllowN(t time.Time, n int) bool {
-	l.domain.Lock()
+	l.lock()
 	defer l.domain.Unlock()
-	return l.allowLocked(l.clock.at(t), n)
+	return l.allowLocked(l.clock.instant(t), n)
 }
 
-func (l *RateLimiter) allowLocked(at int64, n int) bool {
+func (l *RateLimiter) allowLocked(at instant, n int) bool {
 	b := &l.bucket
 	if b.limit >= rate.Inf {
 		return true
 	}
-	left := b.level(at) - float64(n)
-	if spare := left - l.queued(); n > b.burst || spare < 0 && b.timeFor(-spare) > 0 {
+	queued := l.queued()
+	spare := b.level(at, queued) - float64(n)
+	if n > b.burst || spare < 0 && b.timeFor(-spare) > 0 {
 		return false
 	}
-	b.tokens, b.last, b.lastEvent = left, at, at
+	b.tokens, b.last, b.lastEvent = spare+queued, at, at
 	if l.lane.size > 0 {
 		l.rescheduleLocked()
 	}
@@ -99,7 +115,7 @@ func (l *RateLimiter) Wait(ctx context.Context) error { return l.WaitN(ctx, 1) }
 // WaitN blocks until n events may happen. It fails at once if n exceeds the
 // burst, or if the wait would outlast the context's deadline.
 func (l *RateLimiter) WaitN(ctx context.Context, n int) error {
-	l.domain.Lock()
+	l.lock()
 	now := l.clock.now()
 	switch {
 	case l.bucket.exceeds(int64(n)):
@@ -108,7 +124,7 @@ func (l *RateLimiter) WaitN(ctx context.Context, n int) error {
 	case ctx.Err() != nil:
 		l.domain.Unlock()
 		return ctx.Err()
-	case l.allowLocked(now, n):
+	case l.allowLocked(instant{ns: now}, n):
 		l.domain.Unlock()
 		return nil
 	}
@@ -116,7 +132,7 @@ func (l *RateLimiter) WaitN(ctx context.Context, n int) error {
 	c.bound(ctx, l.domain.engine, now, noMaxWait)
 	l.lane.admit(now, c)
 	if c.state == waiting {
-		l.bucket.lastEvent = c.hold.until
+		l.bucket.lastEvent = instant{ns: c.hold.until}
 	}
 	l.domain.Unlock()
 	return c.acquire(ctx)
@@ -132,39 +148,39 @@ func (l *RateLimiter) Reserve() *RateReservation { return l.ReserveN(time.Now(),
 // ReserveN spends n tokens in advance, and says how long after t the events may
 // happen. The reservation is not OK if n exceeds the burst.
 func (l *RateLimiter) ReserveN(t time.Time, n int) *RateReservation {
-	l.domain.Lock()
+	l.lock()
 	defer l.domain.Unlock()
-	b, at := &l.bucket, l.clock.at(t)
+	b, at := &l.bucket, l.clock.instant(t)
 	if b.limit >= rate.Inf {
-		return &RateReservation{ok: true, actAt: t}
+		return &RateReservation{ok: true, limiter: l, tokens: n, actAt: t}
 	}
 	if n > b.burst {
 		return &RateReservation{}
 	}
-	left := b.level(at) - float64(n)
-	delay := b.timeFor(l.queued() - left)
+	spare := b.level(at, l.queued()) - float64(n)
+	delay := b.timeFor(-spare)
 	r := &RateReservation{ok: true, limiter: l, tokens: n, limit: b.limit, actAt: t.Add(delay)}
 	if l.lane.size > 0 && delay > 0 {
 		// Charging now would delay those who wait, so it pays when its turn comes.
 		r.claim = l.newClaim(n)
 		l.lane.admit(l.clock.now(), r.claim)
 	} else {
-		b.tokens, b.last = left, at
+		b.tokens, b.last = spare+l.queued(), at
 	}
-	b.lastEvent = l.clock.at(r.actAt)
+	b.lastEvent = l.clock.instant(r.actAt)
 	return r
 }
 
 // Limit returns the tokens gained each second.
 func (l *RateLimiter) Limit() rate.Limit {
-	l.domain.Lock()
+	l.lock()
 	defer l.domain.Unlock()
 	return l.bucket.limit
 }
 
 // Burst returns the size of the bucket.
 func (l *RateLimiter) Burst() int {
-	l.domain.Lock()
+	l.lock()
 	defer l.domain.Unlock()
 	return l.bucket.burst
 }
@@ -175,11 +191,9 @@ func (l *RateLimiter) Tokens() float64 { return l.TokensAt(time.Now()) }
 // TokensAt returns the tokens available at time t. It is negative while
 // reservations or waiters are owed some.
 func (l *RateLimiter) TokensAt(t time.Time) float64 {
-	l.domain.Lock()
+	l.lock()
 	defer l.domain.Unlock()
-	b := l.bucket
-	b.tokens -= l.queued()
-	return b.level(l.clock.at(t))
+	return l.bucket.level(l.clock.instant(t), l.queued())
 }
 
 // SetLimit is SetLimitAt(time.Now(), limit).
@@ -200,10 +214,10 @@ func (l *RateLimiter) SetBurstAt(t time.Time, burst int) {
 }
 
 func (l *RateLimiter) change(t time.Time, change func(*bucket)) {
-	l.domain.Lock()
+	l.lock()
 	defer l.domain.Unlock()
-	b, at := &l.bucket, l.clock.at(t)
-	b.tokens, b.last = b.level(at), at
+	b, at := &l.bucket, l.clock.instant(t)
+	b.tokens, b.last = b.level(at, 0), at
 	change(b)
 	l.rescheduleLocked()
 }
@@ -250,9 +264,9 @@ func (r *RateReservation) CancelAt(t time.Time) {
 	if l == nil {
 		return
 	}
-	l.domain.Lock()
+	l.lock()
 	defer l.domain.Unlock()
-	b, at, actAt := &l.bucket, l.clock.at(t), l.clock.at(r.actAt)
+	b, at, actAt := &l.bucket, l.clock.instant(t), l.clock.instant(r.actAt)
 	tokens := float64(r.tokens)
 	if b.limit >= rate.Inf || tokens == 0 || r.actAt.Before(t) {
 		return
@@ -263,15 +277,13 @@ func (r *RateReservation) CancelAt(t time.Time) {
 		return
 	}
 	then := bucket{limit: r.limit}
-	refund := tokens - then.gain(b.lastEvent-actAt)
+	refund := tokens - then.gain(b.lastEvent.sub(actAt))
 	if refund <= 0 {
 		return
 	}
-	b.tokens, b.last = min(b.level(at)+refund, float64(b.burst)), at
-	if actAt == b.lastEvent && r.limit > 0 {
-		if previous := actAt - int64(then.timeFor(tokens)); previous >= at {
-			b.lastEvent = previous
-		}
+	b.refund(at, refund)
+	if previous := r.actAt.Add(then.timeToGain(-tokens)); actAt == b.lastEvent && !previous.Before(t) {
+		b.lastEvent = l.clock.instant(previous)
 	}
 	l.rescheduleLocked()
 }

@@ -14,23 +14,43 @@ type bucket struct {
 	limit     rate.Limit
 	burst     int
 	tokens    float64 // at last
-	last      int64
-	lastEvent int64 // the latest time promised
+	last      instant
+	lastEvent instant // the latest time promised
+}
+
+// instant is the arguments of time.Unix. Times near the present have sec 0 and
+// the clock's count in ns, which is quick; callers' others can be of any year.
+type instant struct{ sec, ns int64 }
+
+func (c *clock) instant(t time.Time) instant {
+	const near = 1 << 61
+	if d := t.Sub(c.base); -near < d && d < near {
+		return instant{ns: c.epoch + int64(d)}
+	}
+	return instant{t.Unix(), int64(t.Nanosecond())}
+}
+
+func (a instant) sub(b instant) time.Duration {
+	if a.sec == b.sec {
+		return time.Duration(a.ns - b.ns)
+	}
+	return time.Unix(a.sec, a.ns).Sub(time.Unix(b.sec, b.ns))
 }
 
 func (b *bucket) exceeds(n int64) bool { return n > int64(b.burst) && b.limit < rate.Inf }
 
-func (b *bucket) gain(elapsed int64) float64 {
+func (b *bucket) gain(elapsed time.Duration) float64 {
 	if b.limit > 0 {
-		return time.Duration(elapsed).Seconds() * float64(b.limit)
+		return elapsed.Seconds() * float64(b.limit)
 	}
 	return 0
 }
 
-func (b *bucket) level(at int64) float64 {
-	tokens := b.tokens
-	if at > b.last {
-		tokens += b.gain(at - b.last)
+// level is the tokens there at the given time, were those owed taken already.
+func (b *bucket) level(at instant, owed float64) float64 {
+	tokens := b.tokens - owed
+	if elapsed := at.sub(b.last); elapsed > 0 {
+		tokens += b.gain(elapsed)
 	}
 	if burst := float64(b.burst); tokens > burst {
 		return burst
@@ -38,11 +58,15 @@ func (b *bucket) level(at int64) float64 {
 	return tokens
 }
 
-// timeFor is how long the bucket takes to gain the tokens.
-func (b *bucket) timeFor(tokens float64) time.Duration {
-	if tokens <= 0 {
+// timeFor is how long the bucket takes to make up for missing tokens, if any.
+func (b *bucket) timeFor(missing float64) time.Duration {
+	if missing <= 0 {
 		return 0
 	}
+	return b.timeToGain(missing)
+}
+
+func (b *bucket) timeToGain(tokens float64) time.Duration {
 	if d := tokens / float64(b.limit) * float64(time.Second); b.limit > 0 && d < math.MaxInt64 {
 		return time.Duration(d)
 	}
@@ -53,7 +77,7 @@ func (b *bucket) check(now int64, c *claim) hold { return b.earliest(now, c, loa
 
 func (b *bucket) earliest(now int64, c *claim, ahead load) hold {
 	need := float64(ahead.Cost) + float64(min(c.load.Cost, int64(b.burst)))
-	if wait := b.timeFor(need - b.level(now)); wait > 0 && b.limit < rate.Inf {
+	if wait := b.timeFor(need - b.level(instant{ns: now}, 0)); wait > 0 && b.limit < rate.Inf {
 		return hold{until: plus(now, wait), reason: ReasonLimit}
 	}
 	return hold{}
@@ -62,12 +86,21 @@ func (b *bucket) earliest(now int64, c *claim, ahead load) hold {
 func (b *bucket) take(now int64, c *claim) int64 {
 	if b.limit < rate.Inf {
 		// As of when it was due: a late timer must not cost the tokens gained since.
-		at := min(now, max(c.due, b.last, b.check(c.due, c).until))
-		b.tokens, b.last = b.level(at)-float64(c.load.Cost), at
+		at := instant{ns: min(now, max(c.due, b.check(c.due, c).until))}
+		b.tokens = b.level(at, 0) - float64(c.load.Cost)
+		if at.sub(b.last) > 0 {
+			b.last = at
+		} else if b.last.sub(instant{ns: now}) > 0 {
+			b.last = instant{ns: now}
+		}
 	}
 	return 0
 }
 
 func (b *bucket) release(now int64, c *claim, _ int64, _ ending) {
-	b.tokens, b.last = min(b.level(now)+float64(c.load.Cost), float64(b.burst)), now
+	b.refund(instant{ns: now}, float64(c.load.Cost))
+}
+
+func (b *bucket) refund(at instant, tokens float64) {
+	b.tokens, b.last = min(b.level(at, 0)+tokens, float64(b.burst)), at
 }

@@ -35,7 +35,8 @@ func (m *Meter) ReadyAt(r *Rule, now, ahead, n int64) int64 {
 	ready := t
 	switch r.Algorithm {
 	case TokenBucket:
-		if excess := m.debt(r, t) + (want-float64(r.Burst))*period; excess > 0 {
+		// The conversion rounds the product as Take did, where a fused multiply-add would not.
+		if excess := m.debt(r, t) + float64((want-float64(r.Burst))*period); excess > 0 {
 			ready = After(t, excess/count)
 		}
 	case FixedWindow:
@@ -62,7 +63,12 @@ func (m *Meter) Take(r *Rule, now, n int64) {
 	now = max(now, m.at)
 	switch r.Algorithm {
 	case TokenBucket:
-		m.spent = m.debt(r, now) + float64(n)*float64(r.Period)
+		debt, period := m.debt(r, now), float64(r.Period)
+		if tokens, ok := wholeTokens(debt, period); ok {
+			m.spent = (tokens + float64(n)) * period
+		} else {
+			m.spent = debt + float64(n)*period
+		}
 	case FixedWindow:
 		_, current, _ := m.windows(r, now)
 		m.spent = current + float64(n)
@@ -145,7 +151,11 @@ func After(t int64, d float64) int64 {
 func (m *Meter) used(r *Rule, now int64) float64 {
 	switch r.Algorithm {
 	case TokenBucket:
-		return m.debt(r, now) / float64(r.Period)
+		debt, period := m.debt(r, now), float64(r.Period)
+		if tokens, ok := wholeTokens(debt, period); ok {
+			return tokens
+		}
+		return debt / period
 	case FixedWindow:
 		_, current, _ := m.windows(r, now)
 		return current
@@ -164,6 +174,16 @@ func (m *Meter) debt(r *Rule, now int64) float64 {
 		return debt
 	}
 	return 0
+}
+
+// wholeTokens recognizes a whole number of tokens in a debt too large for a
+// float64 to hold exactly, so that rounding does not add up within a burst.
+func wholeTokens(debt, period float64) (float64, bool) {
+	if debt < 1<<52 {
+		return 0, false
+	}
+	tokens := math.Round(debt / period)
+	return tokens, tokens*period == debt
 }
 
 // windows returns the start of the window of now, its count and that of the one before.

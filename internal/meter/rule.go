@@ -25,7 +25,7 @@ const (
 	Concurrency
 )
 
-// Bounds that keep all arithmetic exact in a float64 and clear of overflow.
+// Bounds that keep counts exact in a float64 and times clear of overflow.
 const (
 	MaxCount  = 1_000_000_000_000_000
 	MaxPeriod = 10 * 366 * 24 * time.Hour
@@ -82,13 +82,12 @@ func (r *Rule) Near(remaining int64) bool {
 
 // Validate names what is wrong with the rule, if anything is.
 func (r *Rule) Validate() error {
-	timed := r.Algorithm != Concurrency
+	counted := r.Algorithm != Unlimited
+	timed := counted && r.Algorithm != Concurrency
 	switch {
 	case r.Algorithm == 0:
 		return errors.New("the zero Limit is not a limit")
-	case r.Algorithm == Unlimited:
-		return nil
-	case r.Count < 1 || r.Count > MaxCount:
+	case counted && (r.Count < 1 || r.Count > MaxCount):
 		return fmt.Errorf("count %d is not between 1 and 10^15", r.Count)
 	case timed && (r.Period <= 0 || r.Period > MaxPeriod):
 		return fmt.Errorf("period %v must be positive and at most 10 years", r.Period)
@@ -98,7 +97,7 @@ func (r *Rule) Validate() error {
 		return fmt.Errorf("share %v kept for high priority must be at least 0 and below 1", r.Kept)
 	case !(r.Soft >= 0 && r.Soft <= 1):
 		return fmt.Errorf("soft threshold %v is not between 0 and 1", r.Soft)
-	case r.UntilClose && timed:
+	case r.UntilClose && r.Algorithm != Concurrency:
 		return errors.New("UntilClose needs a concurrency limit")
 	case r.UntilReply && !timed:
 		return errors.New("UntilReply needs a limit with a period")

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// Count is the number of shards in a Table.
+	// Count is the number of shards.
 	Count = 64
 
 	// Period is the time in which a busy table sweeps every shard once.
@@ -29,6 +29,9 @@ type Schedule struct {
 
 // Due reports cheaply whether Sweep has anything to do.
 func (s *Schedule) Due(now int64) bool { return now >= s.next.Load() }
+
+// Started reports whether Sweep has ever run.
+func (s *Schedule) Started() bool { return s.next.Load() != 0 }
 
 // Sweep calls sweep for the shards whose turn has come.
 func (s *Schedule) Sweep(now int64, sweep func(shard int)) {
