@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 )
@@ -64,10 +65,7 @@ func (e *Error) Error() string {
 
 // Unwrap returns the errors that e matches.
 func (e *Error) Unwrap() []error {
-	if e.detail == nil {
-		return []error{e.cause}
-	}
-	return []error{e.cause, e.detail}
+	return slices.DeleteFunc([]error{e.cause, e.detail}, func(err error) bool { return err == nil })
 }
 
 // Timeout reports whether the context's deadline is the cause, as net.Error does.

@@ -115,7 +115,8 @@ func WithGlobalLimits(limits ...quota.Limit) LimiterOption {
 }
 
 // WithMaxQueue bounds the waiters of each scope or key. The default is 10,000;
-// with 0, no call ever waits. A retry is let back in even when the queue is full.
+// with 0, no call waits for a limit. Otherwise a retry is let back in even when
+// the queue is full.
 func WithMaxQueue(n int) LimiterOption {
 	return limiterOption(func(c *config) error {
 		c.maxQueue = n

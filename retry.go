@@ -3,9 +3,11 @@ package throttle
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -63,7 +65,17 @@ func (c *call) idempotent() bool {
 	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete:
 		return true
 	}
-	return c.trip.route.Idempotent || c.req.Header.Get("Idempotency-Key") != "" || c.req.Header.Get("X-Idempotency-Key") != ""
+	return c.trip.route.Idempotent || hasIdempotencyKey(c.req.Header)
+}
+
+// hasIdempotencyKey ignores case, as generated clients fill the map directly.
+func hasIdempotencyKey(h http.Header) bool {
+	for name, values := range h {
+		if len(values) > 0 && values[0] != "" && (strings.EqualFold(name, "Idempotency-Key") || strings.EqualFold(name, "X-Idempotency-Key")) {
+			return true
+		}
+	}
+	return false
 }
 
 // mayRetry applies every rule but the budget to an attempt that did not succeed,
@@ -98,7 +110,9 @@ func (c *call) mayRetry() bool {
 
 // transient reports whether an error of the base transport may pass.
 func transient(ctx context.Context, err error) bool {
-	if isRefusal(err) || errors.Is(err, errNoResponse) {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	if untrusted || notTLS || isRefusal(err) || errors.Is(err, errNoResponse) {
 		return false
 	}
 	// The policy knows errors only as http.Client wraps them.
@@ -109,14 +123,17 @@ func transient(ctx context.Context, err error) bool {
 // planRetry says whether to try again, and how long to sleep before queueing. A
 // pause needs no sleep: it is sat out in the queue, at the call's old place.
 func (c *call) planRetry() (delay time.Duration, again bool) {
-	if !c.retryable || !c.keepReply() {
+	if !c.retryable {
 		return 0, false
+	}
+	if !c.keepReply() {
+		return 0, c.ctx.Err() != nil // then the queue reports that, in place of half a reply
 	}
 	switch v := &c.verdict; {
 	case v.Outcome == providers.Throttled:
 		c.refusals++
 		return 0, true
-	case v.Outcome == providers.Failed && v.Wait > 0 && c.transport.backOff == nil:
+	case v.Outcome == providers.Failed && v.Wait > 0 && (c.transport.backOff == nil || c.delay <= v.Wait):
 		return 0, true
 	default:
 		return max(c.delay, jitterAbove(v.Wait)), true

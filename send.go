@@ -23,7 +23,10 @@ const (
 	requestPatience = 100 * time.Millisecond
 )
 
-var errNoResponse = errors.New("throttle: the base transport returned neither a response nor an error")
+var (
+	errNoResponse = errors.New("throttle: the base transport returned neither a response nor an error")
+	errNoBody     = errors.New("throttle: GetBody returned neither a body nor an error")
+)
 
 // makeReplayable reads ahead in a body that has no GetBody. A small one gets
 // one; a larger one goes out as a stream, once.
@@ -61,8 +64,11 @@ func (c *call) rewind() error {
 	if err != nil {
 		return fmt.Errorf("throttle: rewinding the request's body: %w", err)
 	}
+	if body == nil {
+		return errNoBody
+	}
 	c.next = c.req.WithContext(c.ctx)
-	c.next.Body, c.bodyOpen = body, body != nil
+	c.next.Body, c.bodyOpen = body, true
 	return nil
 }
 
@@ -99,7 +105,7 @@ func (c *call) send() {
 		req = req.WithContext(ctx)
 	}
 
-	resp, err := t.base.RoundTrip(req)
+	resp, err := handOver(t.base, req)
 	c.neverLeft = err != nil && w.neverLeft(err)
 	switch {
 	case err != nil:
@@ -112,13 +118,26 @@ func (c *call) send() {
 		if resp.Body == nil {
 			resp.Body = http.NoBody
 		}
-		if resp.Request == nil {
-			resp.Request = req
+		if resp.Request == nil || resp.Request == req {
+			resp.Request = c.req // its context outlives the attempt
 		}
 		if c.resp = resp; cancel != nil {
 			whenBodyEnds(resp, cancel)
 		}
 	}
+}
+
+// handOver leaves closing the request's body to base, unless that panics.
+func handOver(base http.RoundTripper, req *http.Request) (*http.Response, error) {
+	returned := false
+	defer func() {
+		if !returned && req.Body != nil {
+			req.Body.Close()
+		}
+	}()
+	resp, err := base.RoundTrip(req)
+	returned = true
+	return resp, err
 }
 
 // wire watches whether a request that is not safe to repeat gets a connection.
@@ -165,9 +184,14 @@ func (c *call) holdSlots(held *claim, shared *sharedGrant) {
 		d.Unlock()
 		shared.settle(ctx, held, settlement{OnlySlots: true})
 	})
-	stop := context.AfterFunc(ctx, free)
+	life, cancel := ctx, func() {}
+	if timeout := c.transport.attemptTimeout; timeout > 0 && c.status() != http.StatusSwitchingProtocols {
+		life, cancel = context.WithTimeout(ctx, timeout) // by then the body is dead, closed or not
+	}
+	stop := context.AfterFunc(life, free)
 	whenBodyEnds(c.resp, func() {
 		stop()
+		cancel()
 		free()
 	})
 }
@@ -181,13 +205,29 @@ func (c *claim) detach() *claim {
 }
 
 // whenBodyEnds calls f, perhaps more than once, when the body is read to its end
-// or closed. An upgraded connection is not wrapped, which would hide its Write.
+// or closed.
 func whenBodyEnds(resp *http.Response, f func()) {
-	if resp.Body == http.NoBody || resp.StatusCode == http.StatusSwitchingProtocols {
+	if resp.Body == http.NoBody {
 		f()
-		return
+	} else if conn, ok := resp.Body.(io.Writer); ok {
+		resp.Body = &watchedConn{watchedBody{resp.Body, f}, conn}
+	} else {
+		resp.Body = &watchedBody{resp.Body, f}
 	}
-	resp.Body = &watchedBody{resp.Body, f}
+}
+
+// watchedConn is the body of a 101, which callers also write to.
+type watchedConn struct {
+	watchedBody
+	io.Writer
+}
+
+// CloseWrite lets httputil.ReverseProxy pass on a half-close.
+func (c *watchedConn) CloseWrite() error {
+	if conn, ok := c.Writer.(interface{ CloseWrite() error }); ok {
+		return conn.CloseWrite()
+	}
+	return fmt.Errorf("CloseWrite: %w", http.ErrNotSupported)
 }
 
 type watchedBody struct {

@@ -4,11 +4,18 @@ package spool
 
 import (
 	"context"
+	"errors"
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
+
+// maxEmptyReads is when a source that yields nothing is left to its reader.
+const maxEmptyReads = 100
+
+var errClosed = errors.New("throttle: read on a closed body")
 
 // Spool is a source that is being copied into memory. If the source ends within
 // the bound it is closed, and any number of readers can read the copy. Otherwise
@@ -16,6 +23,7 @@ import (
 type Spool struct {
 	source io.ReadCloser
 	close  func() error
+	closed atomic.Bool   // by a reader
 	done   chan struct{} // copying has stopped
 
 	mu      sync.Mutex
@@ -36,13 +44,19 @@ func New(source io.ReadCloser, limit int) *Spool {
 func (s *Spool) fill(limit int) {
 	defer close(s.done)
 	var data []byte
-	for stopped := false; !stopped; {
+	for stopped, empty := false, 0; !stopped; {
 		// Readers look only at what is below len(data).
 		data = slices.Grow(data, 512)
 		n, err := s.source.Read(data[len(data):min(cap(data), limit+1)])
 		data = data[:len(data)+n]
-		if stopped = err != nil || len(data) > limit; err != nil {
-			_ = s.close() // all has been read, so nothing is lost
+		if n == 0 {
+			empty++
+		}
+		if s.closed.Load() {
+			err = errClosed // an EOF could now be Close's doing, and the copy a part
+		}
+		if stopped = err != nil || len(data) > limit || empty == maxEmptyReads; err != nil {
+			_ = s.close() // no more will be read, so nothing is lost
 		}
 		s.mu.Lock()
 		s.data, s.stopped, s.err = data, stopped, err
@@ -100,4 +114,7 @@ func (r *reader) Read(p []byte) (int, error) {
 	}
 }
 
-func (r *reader) Close() error { return r.spool.close() }
+func (r *reader) Close() error {
+	r.spool.closed.Store(true)
+	return r.spool.close()
+}
