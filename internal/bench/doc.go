@@ -3,8 +3,8 @@
 // those libraries stay out of throttle's go.mod, and it consists of tests,
 // because only tests have virtual time.
 //
-//	go test -run TestSpeed -write
-//	go test -run TestScoreboard -write
+//	go test -run TestSpeed -write -timeout 30m
+//	go test -run TestScoreboard -write -timeout 30m
 //
 // Without -write, both run at a small size and change no file.
 package bench

@@ -94,14 +94,17 @@ func megabytes(bytes float64) string { return fmt.Sprintf("%.1f MB", bytes/1e6) 
 func keySizeTable(t *testing.T, n int) string {
 	out := newTable(grouped(n)+" keys", "Bytes a key")
 	for _, lib := range keyedLibraries {
-		start := liveHeap()
-		allow := lib.open(t, 1, month)
-		for i := range n {
-			allow(keyName(i))
-		}
-		size := (liveHeap() - start) / float64(n)
-		require.False(t, allow(keyName(0)), "%s forgot a key", lib.name)
-		out.row(titleOf(lib.name), fmt.Sprintf("%.0f", size))
+		// Time stands still, so that no sweep slows the filling.
+		synctest.Test(t, func(t *testing.T) {
+			start := liveHeap()
+			allow := lib.open(t, 1, month)
+			for i := range n {
+				allow(keyName(i))
+			}
+			size := (liveHeap() - start) / float64(n)
+			require.False(t, allow(keyName(0)), "%s forgot a key", lib.name)
+			out.row(titleOf(lib.name), fmt.Sprintf("%.0f", size))
+		})
 	}
 	return out.String()
 }
