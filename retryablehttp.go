@@ -14,8 +14,9 @@ import (
 // and the caller gets the last response rather than a "giving up" error.
 //
 // The client's HTTPClient is replaced by a copy that uses the transport. To keep
-// the one it used before, pass that to [WithBase]. Its RetryMax has no effect;
-// use [WithMaxAttempts].
+// the one it used before, pass that to [WithBase]. That copy's Timeout includes
+// waiting. RetryMax and the client's delays have no effect: use [WithMaxAttempts]
+// and [WithBackOff]. Call Attach before the client is in use.
 func (t *Transport) Attach(client *retryablehttp.Client) {
 	var inner http.Client
 	if client.HTTPClient != nil {

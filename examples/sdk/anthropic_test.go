@@ -50,7 +50,7 @@ func TestAnthropicStreamIsUntouched(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		source := &trickle{base: newFake(t, fakeserver.Anthropic{}, fakeserver.WithFaults(fakeserver.AnthropicOverloaded(fakeserver.Nth(1))))}
 		stream := newAnthropic(t, source).NewStreaming(t.Context(), message)
-		defer stream.Close()
+		defer func() { assert.NoError(t, stream.Close()) }()
 		synctest.Wait()
 		assert.Zero(t, source.read, "nothing is read ahead")
 

@@ -50,7 +50,7 @@ func TestOpenAIStreamIsUntouched(t *testing.T) {
 		source := &trickle{base: newFake(t, fakeserver.OpenAI{},
 			fakeserver.WithFaults(fakeserver.Fault{When: fakeserver.Nth(1), Status: http.StatusTooManyRequests}))}
 		stream := newOpenAI(t, source).NewStreaming(t.Context(), chat)
-		defer stream.Close()
+		defer func() { assert.NoError(t, stream.Close()) }()
 		synctest.Wait()
 		assert.Zero(t, source.read, "nothing is read ahead")
 

@@ -51,7 +51,6 @@ func run(port int) error {
 	if err != nil {
 		return err
 	}
-	defer listener.Close()
 	fmt.Printf("Serving http://%s/metrics until interrupted.\n", listener.Addr())
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
