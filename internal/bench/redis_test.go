@@ -40,8 +40,16 @@ func BenchmarkRedis(b *testing.B) {
 		{"hot-over-limit", 1000, hot},
 		{"cold", 100, cold}, // no key comes twice
 	} {
-		for _, callers := range []int{1, 16} {
-			b.Run(load.name+"/callers="+strconv.Itoa(callers), func(b *testing.B) {
+		for _, by := range []struct {
+			name    string
+			callers int
+			ctx     context.Context
+		}{
+			{"1", 1, context.Background()},
+			{"1-cancellable", 1, b.Context()}, // the store then sends from a goroutine of its own
+			{"16", 16, b.Context()},
+		} {
+			b.Run(load.name+"/callers="+by.name, func(b *testing.B) {
 				client := redis.NewClient(&redis.Options{Addr: addr})
 				defer func() { _ = client.Close() }()
 				limiter, err := throttle.NewLimiter(
@@ -52,11 +60,11 @@ func BenchmarkRedis(b *testing.B) {
 
 				var ours, theirs, ratios, p99, peerP99 []float64
 				for b.Loop() {
-					rate, tail := redisRound(b, client, callers, func(ctx context.Context) error {
-						return limiter.AllowContext(ctx, load.key(), 1).Err
+					rate, tail := redisRound(b, client, by.callers, func() error {
+						return limiter.AllowContext(by.ctx, load.key(), 1).Err
 					})
-					peerRate, peerTail := redisRound(b, client, callers, func(ctx context.Context) error {
-						_, err := peer.Allow(ctx, load.key(), limit)
+					peerRate, peerTail := redisRound(b, client, by.callers, func() error {
+						_, err := peer.Allow(by.ctx, load.key(), limit)
 						return err
 					})
 					ours, theirs, ratios = append(ours, rate), append(theirs, peerRate), append(ratios, rate/peerRate)
@@ -76,10 +84,9 @@ func BenchmarkRedis(b *testing.B) {
 
 // redisRound decides for a moment on an empty server. It returns the decisions a
 // second, and their 99th percentile in microseconds.
-func redisRound(b *testing.B, client *redis.Client, callers int, decide func(context.Context) error) (rate, p99 float64) {
+func redisRound(b *testing.B, client *redis.Client, callers int, decide func() error) (rate, p99 float64) {
 	const length = 200 * time.Millisecond
-	ctx := b.Context()
-	require.NoError(b, client.FlushAll(ctx).Err())
+	require.NoError(b, client.FlushAll(b.Context()).Err())
 	times, errs := make([][]time.Duration, callers), make([]error, callers)
 	var wg sync.WaitGroup
 	start := time.Now()
@@ -88,7 +95,7 @@ func redisRound(b *testing.B, client *redis.Client, callers int, decide func(con
 			var mine []time.Duration
 			var err error
 			for at := time.Since(start); at < length && err == nil; {
-				err = decide(ctx)
+				err = decide()
 				now := time.Since(start)
 				mine, at = append(mine, now-at), now
 			}

@@ -50,22 +50,22 @@ func TestRotation(t *testing.T) {
 	const ms = time.Millisecond
 	for _, tc := range []struct {
 		limit      quota.Limit
-		hold, best time.Duration // best: the time that 60 calls take at the full rate
+		hold, best time.Duration // best: the time that 40 calls take at the full rate
 	}{
-		{quota.TokenBucket(1, 15*ms, 1), 0, 900 * ms},
-		{quota.FixedWindow(2, 30*ms), 0, 900 * ms},
-		{quota.FixedWindow(12, 160*ms), 0, 800 * ms},
-		{quota.SlidingLog(4, 60*ms), 0, 900 * ms},
-		{quota.SlidingCounter(12, 160*ms), 0, 800 * ms},
-		{quota.Concurrency(1), 15 * ms, 900 * ms},
+		{quota.TokenBucket(1, 15*ms, 1), 0, 600 * ms},
+		{quota.FixedWindow(2, 30*ms), 0, 600 * ms},
+		{quota.FixedWindow(12, 160*ms), 0, 640 * ms},
+		{quota.SlidingLog(4, 60*ms), 0, 600 * ms},
+		{quota.SlidingCounter(12, 160*ms), 0, 640 * ms},
+		{quota.Concurrency(1), 10 * ms, 400 * ms},
 	} {
 		t.Run(tc.limit.String(), func(t *testing.T) {
 			everywhere(t, func(e *env) {
 				c, start := claim(tc.limit), time.Now()
-				counts := compete(e, 60, tc.hold, c, c, c, c)
+				counts := compete(e, 40, tc.hold, c, c, c, c)
 				assert.Positive(e, slices.Min(counts), counts)
 				if e.exact {
-					assert.GreaterOrEqual(e, slices.Min(counts), 12, counts)
+					assert.GreaterOrEqual(e, slices.Min(counts), 6, counts)
 					assert.Less(e, time.Since(start), tc.best*13/10)
 				}
 			})

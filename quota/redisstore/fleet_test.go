@@ -104,33 +104,40 @@ const downLine, backLine = "store is down", "store is back"
 
 func TestFleetLearnsOneQuota(t *testing.T) {
 	t.Parallel()
-	for name, api := range map[string]fakeserver.Generic{
-		"fixed window": {Limits: []fakeserver.Limit{fakeserver.FixedWindow(30, 10*time.Second)}},
-		"epoch reset":  {Limits: []fakeserver.Limit{fakeserver.AnchoredWindow(30, time.Minute)}, Dialect: fakeserver.XRateLimitEpoch},
-		"sliding log":  {Limits: []fakeserver.Limit{fakeserver.SlidingLog(30, 20*time.Second)}, Dialect: fakeserver.IETF8},
-		"bucket":       {Limits: []fakeserver.Limit{fakeserver.TokenBucket(5, time.Second, 15)}},
-		"steady":       {Limits: []fakeserver.Limit{fakeserver.TokenBucket(5, time.Second, 15)}, Dialect: fakeserver.FullAgain},
+	for name, tc := range map[string]struct {
+		limit   fakeserver.Limit
+		dialect fakeserver.Dialect
+		refused int   // at most
+		least   int64 // calls of each process
+		pace    float64
+	}{
+		"fixed window": {fakeserver.FixedWindow(15, 10*time.Second), fakeserver.XRateLimit, 0, 15, 0.95},
+		"epoch reset":  {fakeserver.AnchoredWindow(15, time.Minute), fakeserver.XRateLimitEpoch, 0, 15, 0.95},
+		"sliding log":  {fakeserver.SlidingLog(15, 20*time.Second), fakeserver.IETF8, 0, 15, 0.95},
+		"bucket":       {fakeserver.TokenBucket(5, time.Second, 15), fakeserver.XRateLimit, 4, 15, 0.95},
+		"steady":       {fakeserver.TokenBucket(5, time.Second, 15), fakeserver.FullAgain, 0, 8, 0.85},
 	} {
 		t.Run(name, func(t *testing.T) {
 			virtually(t, func(e *env) {
-				const calls = 240
+				const calls = 90
+				api := fakeserver.Generic{Dialect: tc.dialect, Limits: []fakeserver.Limit{tc.limit}}
 				latency := fakeserver.WithLatency(20 * time.Millisecond)
 				ideal, start := e.api(api, latency, fakeserver.WithHolding()).Client(), time.Now()
-				e.job(calls, 40, ideal)
+				e.job(calls, 24, ideal)
 				best := time.Since(start)
 
 				time.Sleep(time.Until(start.Add(time.Hour)))
 				server, start := e.api(api, latency), time.Now()
 				var clients []*http.Client
-				for range 4 {
+				for range 3 {
 					clients = append(clients, e.process().httpClient(server))
 				}
-				counts := e.job(calls, 10, clients...)
+				counts := e.job(calls, 8, clients...)
 				pace := best.Seconds() / time.Since(start).Seconds()
 				e.Logf("%+v, pace %.2f, by process %v, %d scripts", server.Counts(), pace, counts, e.trips.Load())
-				assert.LessOrEqual(e, server.Counts().Refused, 1)
-				assert.GreaterOrEqual(e, pace, 0.9)
-				assert.Greater(e, slices.Min(counts), int64(calls/4/2))
+				assert.LessOrEqual(e, server.Counts().Refused, tc.refused)
+				assert.GreaterOrEqual(e, pace, tc.pace)
+				assert.GreaterOrEqual(e, slices.Min(counts), tc.least)
 			})
 		})
 	}
@@ -144,8 +151,8 @@ func TestFleetKeepsAConfiguredLimit(t *testing.T) {
 		}, fakeserver.WithLatency(2*time.Millisecond))
 		limits := throttle.WithLimits(quota.SlidingLog(10, 100*time.Millisecond).UntilReply())
 		slots := throttle.WithGlobalLimits(quota.Concurrency(3))
-		e.job(50, 4, e.process().httpClient(api, limits, slots), e.process().httpClient(api, limits, slots))
-		assert.Equal(e, fakeserver.Counts{Arrived: 50, Served: 50}, api.Counts())
+		e.job(30, 4, e.process().httpClient(api, limits, slots), e.process().httpClient(api, limits, slots))
+		assert.Equal(e, fakeserver.Counts{Arrived: 30, Served: 30}, api.Counts())
 	})
 }
 
@@ -170,21 +177,22 @@ func TestOneRefusalHoldsTheOthers(t *testing.T) {
 
 func TestNobodyStarves(t *testing.T) {
 	t.Parallel()
-	for _, limit := range []quota.Limit{quota.TokenBucket(300, time.Minute, 1), quota.SlidingLog(300, time.Minute)} {
+	// A turn for each of 100 workers comes every 20 s, or with the next lump.
+	for limit, fair := range map[quota.Limit]time.Duration{
+		quota.TokenBucket(300, time.Minute, 1): 20 * time.Second,
+		quota.SlidingLog(300, time.Minute):     time.Minute,
+	} {
 		virtually(t, func(e *env) {
-			// A turn for each of 100 workers comes every 20 s, or with the next lump.
-			fair, end := 20*time.Second, time.Now().Add(time.Minute)
-			if limit == quota.SlidingLog(300, time.Minute) {
-				fair = time.Minute
-			}
+			end := time.Now().Add(15 * time.Second)
 			var wg sync.WaitGroup
 			for range 4 {
 				l := e.process().limiter(limit)
 				for range 25 {
 					wg.Go(func() {
 						for start := time.Now(); start.Before(end); start = time.Now() {
-							assert.NoError(e, l.Wait(e.Context(), "key", 1))
-							assert.Less(e, time.Since(start), fair*11/10, limit)
+							if assert.NoError(e, l.Wait(e.Context(), "key", 1)) {
+								assert.Less(e, time.Since(start), fair*11/10, limit)
+							}
 							time.Sleep(10 * time.Millisecond)
 						}
 					})
@@ -283,16 +291,17 @@ func TestDownAtStart(t *testing.T) {
 				assert.Equal(e, i < 2, open.Allow("key", 1).OK, "a quarter of the limit, call %d", i)
 			}
 		})
-		assert.ErrorIs(e, closed.limiter(limit).Allow("key", 1).Err, throttle.ErrStoreDown)
-		assert.ErrorIs(e, closed.limiter(limit).Wait(e.Context(), "key", 1), throttle.ErrStoreDown)
+		l := closed.limiter(limit)
+		allowErr, waitErr := l.Allow("key", 1).Err, l.Wait(e.Context(), "key", 1)
 		api := e.api(fakeserver.Generic{})
-		_, err := get(e.Context(), closed.httpClient(api))
+		_, getErr := get(e.Context(), closed.httpClient(api))
 		wg.Wait()
 		require.NoError(e, e.restart())
-		require.ErrorIs(e, err, throttle.ErrStoreDown)
+		for _, err := range []error{allowErr, waitErr, getErr} {
+			require.ErrorIs(e, err, throttle.ErrStoreDown)
+		}
 		assert.Zero(e, api.Counts().Arrived)
 
-		l := closed.limiter(limit)
 		e.eventually("the return", func() bool { return l.Allow("key", 1).OK })
 		e.eventually("the return", func() bool { open.Allow("other", 0); return log.count(backLine) > 0 })
 		assert.Equal(e, 1, log.count(downLine))

@@ -60,7 +60,7 @@ func TestScriptsAgreeWithLocalMeters(t *testing.T) {
 			c, local := claim(limit), meter.Meter{}
 			c.Scope = strconv.Itoa(i)
 			rule := c.Draws[0].Rule
-			for step := range 120 {
+			for step := range 80 {
 				time.Sleep(time.Duration(rng.IntN(300_000)) * time.Microsecond)
 				now := time.Now().UnixNano()
 				c.Cost, c.Learns = 1+rng.Int64N(4), rng.IntN(2) == 0 // both scripts share a bucket

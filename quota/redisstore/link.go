@@ -18,27 +18,69 @@ const (
 
 // link carries requests to the server, and knows whether the server is down.
 //
-// go-redis can block far beyond a context's deadline, so callers never enter it:
-// they wait for a sender goroutine, which exists only while there is work.
+// go-redis can block far beyond a context's deadline, so callers as a rule do not
+// enter it: they wait for a sender goroutine, which exists only while there is work.
 type link struct {
 	client  redis.UniversalClient
 	timeout time.Duration
+	dog     watchdog
 	outage  atomic.Pointer[outage] // nil while the server is up
+
+	// bounded is the client with our timeout on its sockets, if it can have that.
+	// It is made at first use, so that it has all of the client's hooks.
+	bounded func() *redis.Client
 
 	mu      sync.Mutex
 	queue   []*request
 	senders int
 }
 
+func (l *link) init(client redis.UniversalClient, timeout time.Duration) {
+	l.client, l.timeout, l.dog.tick = client, timeout, timeout/timeoutTicks
+	if single, ok := client.(*redis.Client); ok {
+		// The watchdog must be first, or the client would try again.
+		l.bounded = sync.OnceValue(func() *redis.Client { return single.WithTimeout(max(timeout, timeout+2*l.dog.tick)) })
+	}
+}
+
 // run sends r and waits for it. If ctx ends first, r goes on, and r.done tells
 // when it is over.
 func (l *link) run(ctx context.Context, r *request) error {
-	l.start(r)
+	if ctx.Done() == nil && l.bounded != nil && l.becomeOnlySender() {
+		// Handing a lone request to a goroutine would add half to its round trip.
+		r.done = make(chan struct{})
+		if l.deliver(l.bounded(), []*request{r}) {
+			l.handOver()
+		}
+	} else {
+		l.start(r)
+	}
 	select {
 	case <-r.done:
 		return r.err
 	case <-ctx.Done():
 		return errAbandoned
+	}
+}
+
+func (l *link) becomeOnlySender() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.senders > 0 || l.down() != nil {
+		return false
+	}
+	l.senders++
+	return true
+}
+
+// handOver gives up a sender's place, to a goroutine if there is more to send.
+func (l *link) handOver() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.queue) > 0 {
+		go l.send()
+	} else {
+		l.senders--
 	}
 }
 
@@ -60,28 +102,35 @@ func (l *link) start(r *request) {
 
 // send empties the queue.
 func (l *link) send() {
-	for batch := l.next(); len(batch) > 0; batch = l.next() {
-		cmds, inTime := l.exchange(batch, func(err error) {
-			l.fail(batch, err)
-			go l.send() // takes the place of this sender, which may be stuck for long
-		})
-		if !inTime {
-			return
-		}
-		var failed []*request
-		var cause error
-		for i, r := range batch {
-			if reply, err := cmds[i].Result(); err != nil {
-				failed, cause = append(failed, r), err
-			} else {
-				r.reply = reply
-				close(r.done)
-			}
-		}
-		if cause != nil {
-			l.fail(failed, cause)
+	for batch := l.next(); len(batch) > 0 && l.deliver(l.client, batch); {
+		batch = l.next()
+	}
+}
+
+// deliver ends each request with its reply or an error. It reports false if that
+// took too long, in which case the sender has lost its place.
+func (l *link) deliver(client redis.UniversalClient, batch []*request) bool {
+	cmds, inTime := l.exchange(client, batch, func() {
+		l.fail(batch, fmt.Errorf("no reply within %v", l.timeout))
+		l.handOver()
+	})
+	if !inTime {
+		return false
+	}
+	var failed []*request
+	var cause error
+	for i, r := range batch {
+		if reply, err := cmds[i].Result(); err != nil {
+			failed, cause = append(failed, r), err
+		} else {
+			r.reply = reply
+			close(r.done)
 		}
 	}
+	if cause != nil {
+		l.fail(failed, cause)
+	}
+	return true
 }
 
 // next takes a batch off the queue. If there is none, the sender must stop.
@@ -115,14 +164,14 @@ func (l *link) fail(failed []*request, cause error) {
 
 // exchange runs a batch. When the timeout passes, late is called at once, and
 // exchange reports false whenever the client lets it return.
-func (l *link) exchange(batch []*request, late func(error)) (cmds []*redis.Cmd, inTime bool) {
+func (l *link) exchange(client redis.UniversalClient, batch []*request, late func()) (cmds []*redis.Cmd, inTime bool) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	dog := watch(l.timeout/timeoutTicks, func() {
+	w := l.dog.start(func() {
 		cancel()
-		late(fmt.Errorf("no reply within %v", l.timeout))
+		late()
 	})
-	cmds = l.eval(ctx, batch, false)
+	cmds = eval(ctx, client, batch, false)
 
 	// After a restart or a flush the server has to be given the scripts again.
 	var unknown []*request
@@ -132,14 +181,14 @@ func (l *link) exchange(batch []*request, late func(error)) (cmds []*redis.Cmd, 
 		}
 	}
 	if len(unknown) > 0 {
-		again := l.eval(ctx, unknown, true)
+		again := eval(ctx, client, unknown, true)
 		for i, cmd := range cmds {
 			if isNoScript(cmd) {
 				cmds[i], again = again[0], again[1:]
 			}
 		}
 	}
-	return cmds, dog.stop()
+	return cmds, l.dog.stop(w)
 }
 
 func isNoScript(cmd *redis.Cmd) bool {
@@ -147,11 +196,11 @@ func isNoScript(cmd *redis.Cmd) bool {
 }
 
 // eval makes one round trip. Errors are left in the commands.
-func (l *link) eval(ctx context.Context, batch []*request, withSource bool) []*redis.Cmd {
-	process := l.client.Process
+func eval(ctx context.Context, client redis.UniversalClient, batch []*request, withSource bool) []*redis.Cmd {
+	process := client.Process
 	var pipe redis.Pipeliner
 	if len(batch) > 1 {
-		pipe = l.client.Pipeline()
+		pipe = client.Pipeline()
 		process = pipe.Process
 	}
 	cmds := make([]*redis.Cmd, len(batch))

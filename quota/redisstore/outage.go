@@ -72,7 +72,7 @@ func (l *link) check(ctx context.Context) error {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		cmds, inTime := l.exchange(o.probes, func(error) {})
+		cmds, inTime := l.exchange(l.client, o.probes, func() {})
 		if inTime && !slices.ContainsFunc(cmds, func(cmd *redis.Cmd) bool { return cmd.Err() != nil }) {
 			l.outage.CompareAndSwap(o, nil)
 		}

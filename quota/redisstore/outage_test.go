@@ -1,6 +1,7 @@
 package redisstore_test
 
 import (
+	"context"
 	"errors"
 	"strings"
 	"sync/atomic"
@@ -63,7 +64,7 @@ func TestHungServerCostsOneTimeout(t *testing.T) {
 			spent += time.Since(start)
 			time.Sleep(50 * time.Millisecond)
 		}
-		assert.Equal(e, 200*time.Millisecond, spent)
+		assert.InDelta(e, 215, spent.Milliseconds(), 15)
 
 		trips := e.trips.Load()
 		p.delay.Store(0)
@@ -72,6 +73,28 @@ func TestHungServerCostsOneTimeout(t *testing.T) {
 		assert.False(e, p.Busy())
 		p.granted(c)
 	})
+}
+
+// The client's own timeout is far longer than the test's patience.
+func TestClientTimeoutsDoNotApply(t *testing.T) {
+	m := newMini(t)
+	client := redis.NewClient(&redis.Options{Addr: m.addr, ReadTimeout: time.Hour})
+	defer func() { _ = client.Close() }()
+	require.NoError(t, client.Ping(t.Context()).Err())
+	require.NoError(t, m.hang())
+	defer func() { _ = m.resume() }()
+
+	for _, ctx := range []context.Context{context.Background(), t.Context()} {
+		store := redisstore.New(client, redisstore.WithTimeout(20*time.Millisecond))
+		down := make(chan error, 1)
+		go func() { down <- store.Take(ctx, claim(quota.Concurrency(1))).Down }()
+		select {
+		case err := <-down:
+			require.Error(t, err)
+		case <-time.After(patience):
+			t.Fatal("the call is stuck in the client")
+		}
+	}
 }
 
 func TestSlowServerDoesNotFlap(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"os"
 	"os/exec"
@@ -22,6 +23,7 @@ var realSingle, realCluster *realServer
 
 func TestMain(m *testing.M) {
 	logging.Disable()
+	slog.SetDefault(slog.New(slog.DiscardHandler))
 	code, err := runTests(m, os.Getenv("THROTTLE_REDIS_SERVER"))
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "THROTTLE_REDIS_SERVER:", err)

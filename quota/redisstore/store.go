@@ -51,7 +51,7 @@ func New(client redis.UniversalClient, opts ...Option) *Store {
 	}
 	_, single := client.(*redis.Client)
 	s.sharded = !single
-	s.link.client, s.link.timeout = client, s.timeout
+	s.link.init(client, s.timeout)
 	s.keeper.link, s.keeper.life = &s.link, s.holdLife
 	s.memo.seed = maphash.MakeSeed()
 	return s

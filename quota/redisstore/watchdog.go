@@ -1,45 +1,67 @@
 package redisstore
 
 import (
+	"slices"
 	"sync"
 	"time"
 )
 
 // A timeout is counted in ticks. A process that was itself held up sees one late
 // tick, and does not blame the server for the time it lost.
-const timeoutTicks = 4
+const timeoutTicks = 8
 
-// watchdog calls a function after timeoutTicks ticks, unless it is stopped.
+// watchdog times round trips out. They share one timer, because setting one for
+// each would cost a system call. It stops at the first tick with none under way.
 type watchdog struct {
-	mu    sync.Mutex
-	timer *time.Timer
-	left  int // ticks; 0 once it has fired or stopped
+	tick time.Duration
+
+	mu      sync.Mutex
+	watches []*watch
+	ticking bool
 }
 
-func watch(tick time.Duration, fire func()) *watchdog {
-	w := &watchdog{left: timeoutTicks}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.timer = time.AfterFunc(tick, func() {
-		w.mu.Lock()
-		last := w.left == 1
-		if w.left = max(w.left-1, 0); w.left > 0 {
-			w.timer.Reset(tick)
-		}
-		w.mu.Unlock()
-		if last {
-			fire()
-		}
-	})
+type watch struct {
+	left int // ticks
+	late func()
+}
+
+// start has late called once the timeout has passed, at most a tick afterwards.
+func (d *watchdog) start(late func()) *watch {
+	w := &watch{timeoutTicks, late}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.watches = append(d.watches, w)
+	if d.ticking {
+		w.left++ // the current tick has partly passed
+	} else {
+		d.ticking = true
+		time.AfterFunc(d.tick, d.onTick)
+	}
 	return w
 }
 
 // stop reports whether it came in time.
-func (w *watchdog) stop() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	inTime := w.left > 0
-	w.left = 0
-	w.timer.Stop()
-	return inTime
+func (d *watchdog) stop(w *watch) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.watches = slices.DeleteFunc(d.watches, func(other *watch) bool { return other == w })
+	return w.left > 0
+}
+
+func (d *watchdog) onTick() {
+	var due []*watch
+	d.mu.Lock()
+	d.watches = slices.DeleteFunc(d.watches, func(w *watch) bool {
+		if w.left--; w.left == 0 {
+			due = append(due, w)
+		}
+		return w.left == 0
+	})
+	if d.ticking = len(d.watches) > 0; d.ticking {
+		time.AfterFunc(d.tick, d.onTick)
+	}
+	d.mu.Unlock()
+	for _, w := range due {
+		w.late()
+	}
 }

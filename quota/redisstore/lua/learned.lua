@@ -102,14 +102,14 @@ end
 local function probeWait(k, extra)
   local age = k.now - k.state.probed
   if age < max(SECOND / 2 ^ min(k.state.probes - 1, 10), 50 * MILLI) then
-    return clamp(ceil(age / 4), 5 * MILLI, 100 * MILLI)
+    return clamp(ceil(age / 2), 10 * MILLI, 100 * MILLI)
   end
   return extra > 0 and 5 * MILLI or 0
 end
 
 local function pauseGate(k, scopePause)
   local pause = scopePause.ends > k.pause.ends and scopePause or k.pause
-  local gate = { cause = BY_PAUSE, units = 1, reach = 0, line = k.line, owner = k, source = pause }
+  local gate = { cause = BY_PAUSE, units = 1, reach = 0, line = k.line, source = pause }
   gate.probing = pause.ends <= clock and pause.ends > max(k.state.heard, clock - MEMORY)
 
   function gate.wait(extra)
@@ -127,7 +127,7 @@ local function quotaGate(k, quota, call)
   local left, flying = level(quota, quota, k.now), k.flights[unit]
   local steady = quota.rate > 0
   local gate = {
-    cause = BY_QUOTA, units = units, line = quota.line, owner = quota, source = quota,
+    cause = BY_QUOTA, units = units, line = quota.line, source = quota, poll = 20 * MILLI,
     reach = steady and units / quota.rate * SECOND or SECOND, lumpy = not steady,
     probing = not steady and quota.reset <= k.now and left - flying < units,
     crowded = quota.limit > 0 and flying + units >= quota.limit,

@@ -7,6 +7,7 @@
 --                does now; nil if only the end of another call can make room
 --   reach        how long one charge can delay other calls
 --   lumpy        quota comes back many units at a time
+--   poll         the least time between two asks, where the wait is unknown
 --   line         its waiters
 --
 -- A call passes if it leaves room for all who have waited longer. A waiter's age
@@ -43,7 +44,7 @@ end
 -- behind the line.
 local function judge(gate, id, since, waits)
   -- Where nobody knows the wait, ask less often the longer it has lasted.
-  local poll = clamp(ceil((clock - since) / 16), 3 * MILLI, 100 * MILLI)
+  local poll = clamp(ceil((clock - since) / 16), gate.poll or 3 * MILLI, 100 * MILLI)
   local own = gate.wait(0)
   gate.blind, gate.own = not own, own or poll
   gate.delay, gate.owed = gate.own, 0
