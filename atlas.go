@@ -149,7 +149,8 @@ func (a *atlas) place(s *scope, now int64, t *trip, reply *learn.Reply, status i
 	switch {
 	case r.home != g.name.key: // it moved while this call was out
 		g = s.quota(quotaName{key: r.home})
-	case first && likeness == learn.Unlike, other && (first && likeness == learn.Lower || likeness == learn.Higher && !a.rises):
+	case first && likeness == learn.Unlike, first && other && likeness == learn.Lower,
+		likeness == learn.Higher && (other || g.shared) && !a.rises:
 		r.home, r.confirmed, moved = a.homeFor(s, now, t, reply), false, true
 		g = s.quota(quotaName{key: r.home})
 	case likeness == learn.Higher && !g.shared:

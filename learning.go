@@ -237,7 +237,7 @@ func (c *call) teach(now int64, reply *learn.Reply) (g *learnGate, setback bool)
 	}
 	setback = s.whole.Finish(at, *t.ticket(&s.whole), amount, &wide)
 	setback = g.Finish(at, ticket, amount, &narrow) || setback
-	if setback && t.path.id != 0 {
+	if t.path.id != 0 && (reply.Outcome == learn.Throttled || reply.Wait > 0 || g.JustSpent()) {
 		s.atlas.blame(t.path, g.StatedUntil())
 	}
 	for i := range reply.Readings {

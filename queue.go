@@ -41,7 +41,8 @@ type lane struct {
 	busyAt int    // its index in owner.busy
 	turn   uint64 // when it was last served
 	place  place
-	stall  hold // what is certain to hold the head
+	// What is certain to hold the head, and the last such hold.
+	stall, lastStall hold
 
 	bounded int // waiters with a deadline
 	changes int // since they were last reviewed
@@ -147,6 +148,9 @@ func (ln *lane) advance(now int64) {
 	for c := ln.head(); c != nil; c = ln.head() {
 		h, at := ln.blocker(now, c)
 		if at == nil {
+			if ln.lastStall.until > c.queuedAt {
+				c.hold = ln.lastStall // rather than the brief hold that may have followed it
+			}
 			ln.remove(now, c)
 			ln.grant(now, c)
 			ln.turn = ln.domain.next()
@@ -165,7 +169,9 @@ func (ln *lane) advance(now int64) {
 // waitAt settles the lane at the gate that holds its head, or refuses the head.
 func (ln *lane) waitAt(now int64, c *claim, h hold, at *turnstile) bool {
 	before := ln.stall
-	ln.stall = ln.estimate(now, c, load{}, false)
+	if ln.stall = ln.estimate(now, c, load{}, false); ln.stall.holds() {
+		ln.lastStall = ln.stall
+	}
 	ln.stand(now, at)
 	e, l := ln.domain.engine, at.line
 	giveUp := int64(never)

@@ -2,7 +2,6 @@ package throttle
 
 import (
 	"context"
-	"sync"
 	"time"
 )
 
@@ -202,37 +201,64 @@ func (w *wait) await(ctx context.Context) error {
 // Reservation is a place in a [Limiter]'s queue, and then the room it was
 // granted. Its methods are safe for concurrent use.
 type Reservation struct {
-	claim     claim
-	ctx       context.Context
-	stop      func() bool // ends the watch on ctx
-	once      sync.Once
-	err       error
-	permitted bool // Wait has succeeded; guarded by the domain's lock
+	claim claim
+	ctx   context.Context
+	stop  func() bool // ends the watch on ctx
+
+	// Guarded by the domain's lock.
+	waiting, ended, permitted bool
+	err                       error
+	others                    chan struct{} // for calls of Wait beside the first
 }
 
 // Wait blocks until the reservation's turn. Only a nil result permits the work.
 // An error is the context's, context.Canceled after [Reservation.Cancel], or an
 // [*Error]. Later calls return what the first did.
 func (r *Reservation) Wait() error {
-	r.once.Do(func() {
-		r.stop()
-		r.err = r.claim.acquire(r.ctx)
-
-		d := r.claim.domain
-		d.Lock()
-		if r.err == nil && r.claim.state != granted {
-			r.err = context.Canceled
-		}
-		r.permitted = r.err == nil
-		if r.err == nil || isRefusal(r.err) {
-			d.count(int(min(r.claim.load.Cost, 1)), r.permitted)
-		}
-		d.Unlock()
-		if r.err == nil {
-			d.engine.allowedEvent(r.ctx, r.claim.owner.name)
-		}
-	})
+	d := r.claim.domain
+	d.Lock()
+	first, ended := !r.waiting, r.ended
+	if r.waiting = true; !first && !ended && r.others == nil {
+		r.others = make(chan struct{})
+	}
+	others := r.others
+	d.Unlock()
+	switch {
+	case first:
+		r.wait()
+	case !ended:
+		<-others
+	}
 	return r.err
+}
+
+func (r *Reservation) wait() {
+	err := error(context.Canceled) // stands if a hook panics
+	defer func() {
+		if r.conclude(err) {
+			r.claim.domain.engine.allowedEvent(r.ctx, r.claim.owner.name)
+		}
+	}()
+	r.stop()
+	err = r.claim.acquire(r.ctx)
+}
+
+// conclude settles the end of the wait against a Cancel, and reports success.
+func (r *Reservation) conclude(err error) bool {
+	d := r.claim.domain
+	d.Lock()
+	defer d.Unlock()
+	if err == nil && r.claim.state != granted {
+		err = context.Canceled
+	}
+	r.err, r.ended, r.permitted = err, true, err == nil
+	if r.permitted || isRefusal(err) {
+		d.count(int(min(r.claim.load.Cost, 1)), r.permitted)
+	}
+	if r.others != nil {
+		close(r.others)
+	}
+	return r.permitted
 }
 
 // Cancel ends the reservation, and is always right to defer. Until Wait has

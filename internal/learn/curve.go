@@ -21,9 +21,13 @@ type curve struct {
 	ceiling     float64
 	plateau     float64
 	provisional bool    // it rests on one long episode, which may have been an outage
+	stated      bool    // the server names its waits
 	overshot    bool    // the curve before it was refused before it flattened
 	accepted    float64 // the rate last measured
-	falls       int     // lone refusals that came although we had slowed down
+
+	// How many measurements in a row rest on few successes, and an early one of them.
+	shortRuns int
+	settled   float64
 
 	peak      float64 // the best rate that held
 	sinceDrop float64 // successes since the rate fell well below it
@@ -39,7 +43,6 @@ type measurement struct {
 	refusals    float64
 	stated      bool // the server named the wait
 	long        bool // the episode lasted for seconds
-	lone        bool // it was a refusal or two, and the next try got through
 }
 
 func (c *curve) at(successes, roundTrip float64) float64 {
@@ -48,40 +51,56 @@ func (c *curve) at(successes, roundTrip float64) float64 {
 		return c.ceiling + 2*daring
 	}
 	x := (successes - c.plateau) / c.plateau
-	return min(c.ceiling*(1+step*x*x*x), max(1.25*c.ceiling+daring, c.peak))
+	rise := step * x * x * x
+	if x < 0 && c.stated {
+		rise /= 3 // a window keeps nothing of what we leave unused
+	}
+	return min(c.ceiling*(1+rise), max(1.25*c.ceiling+daring, c.peak))
 }
-
-func (c *curve) start() float64 { return c.ceiling * (1 - step) }
 
 // fit draws the next curve.
 func (c *curve) fit(m measurement) {
 	overshot := m.refusedAt > 0 && m.successes < c.plateau/2
+	// How many times an episode's cost to stay put: the surer the ceiling, the more.
+	stay := 10.0
+	if overshot {
+		stay = 5
+	} else if m.refusedAt > 0 && m.successes > c.plateau {
+		stay = 20
+	}
 	c.ceiling = max(c.nextCeiling(m, overshot), minRate)
-	if m.lone && m.least < 0.97*c.accepted {
-		c.falls++
-	} else {
-		c.falls = max(c.falls-1, 0)
+	if c.shortRuns++; m.successes > plateau/2 {
+		c.shortRuns = 0
+	} else if c.shortRuns == 2 { // the first may straddle a change
+		c.settled = m.least
 	}
 	c.provisional, c.overshot = m.refusedAt == 0 && m.long, overshot || m.refusedAt == 0
-	c.accepted = m.least
+	c.accepted, c.stated = m.least, m.stated
 
 	if m.refusedAt > 0 && m.successes >= plateau/2 {
 		c.peak = max(c.peak, m.least)
 	}
-	c.plateau = plateau
-	if c.sinceDrop += m.successes; c.ceiling > 0.6*c.peak {
-		c.sinceDrop = -m.successes
-	} else {
-		c.plateau = min(eagerPlateau+max(c.sinceDrop, 0)/16, plateau)
-	}
+	c.setPlateau(m.successes)
 	// Where an episode costs much time or many refusals, have fewer of them.
-	if overshot { // but the ceiling is unsure, and may be well too low
-		m.waste /= 2
-	}
-	c.plateau = max(c.plateau, 10*c.ceiling*m.waste)
+	c.plateau = max(c.plateau, stay*c.ceiling*m.waste)
 	if m.refusedAt > 0 && !overshot && c.plateau >= plateau {
 		c.plateau = max(c.plateau, 50*(min(m.refusals, 6)-1))
 	}
+}
+
+// cut lowers the ceiling after too few successes to measure by.
+func (c *curve) cut(m measurement) {
+	c.ceiling = min(c.ceiling, max(c.ceiling/2, 1.5*m.least, minRate))
+	c.setPlateau(0)
+}
+
+func (c *curve) setPlateau(successes float64) {
+	if c.ceiling > 0.6*c.peak {
+		c.plateau, c.sinceDrop = plateau, 0
+		return
+	}
+	c.plateau = min(eagerPlateau+c.sinceDrop/16, plateau)
+	c.sinceDrop += successes
 }
 
 // nextCeiling is the best guess at the server's rate, which is at least what it
@@ -100,7 +119,7 @@ func (c *curve) nextCeiling(m measurement, overshot bool) float64 {
 		return math.Sqrt(upper * max(m.refusedAt, upper))
 	case m.stated:
 		// A stated wait suggests a window, which refuses as soon as we are too fast.
-		return max(min(1.12*m.most, 0.96*m.refusedAt), m.least)
+		return max(min(1.2*m.most, 0.965*m.refusedAt), m.least)
 	default:
 		return upper
 	}
@@ -108,4 +127,4 @@ func (c *curve) nextCeiling(m measurement, overshot bool) float64 {
 
 // futile reports whether refusals seem to come at random. A limiter relents once
 // we are below its rate, so the measurements would have stopped falling.
-func (c *curve) futile() bool { return c.falls >= 6 }
+func (c *curve) futile() bool { return c.shortRuns > 3 && c.accepted < c.settled/3 }

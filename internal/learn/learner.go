@@ -331,7 +331,7 @@ func (l *Learner) refused(now int64, t Ticket, r *Reply, spent *tracker) bool {
 	}
 	if spent != nil && floor > 0 {
 		// The headers explain it, so there is no rate to find.
-		floor = max(floor, patience(r.Refusals))
+		floor = distrust(floor, r.Refusals)
 		return l.hold(now, floor, floor+rand.N(min(floor/10, maxQuotaJitter)+1), name, true)
 	}
 	pause, fresh := l.pacer.refused(t, l.seq, floor, r)
@@ -364,6 +364,11 @@ func (l *Learner) StatedUntil() int64 {
 		}
 	}
 	return until
+}
+
+// JustSpent reports whether the last reply's own reading left a quota without room.
+func (l *Learner) JustSpent() bool {
+	return slices.ContainsFunc(l.trackers, func(t *tracker) bool { return t.current.seq == l.seq && t.lacks(Load{Calls: 1}) })
 }
 
 // PausedUntil returns the end of the latest pause.

@@ -32,6 +32,7 @@ type pacer struct {
 	recent [2]tally // the last second or two
 
 	suspect bool // a lone refusal was let pass
+	noisy   bool // slowing down did not stop sparse refusals, so they only pause
 	episode episode
 	cut     uint64 // refusals of calls sent before it are old news
 	lastGap int64  // how long the last episode lasted at least
@@ -136,15 +137,16 @@ func (p *pacer) conclude(sent int64) {
 	m := measurement{
 		successes: p.cycle.count, least: p.cycle.rate(late), most: p.cycle.rate(early), refusedAt: p.rate,
 		waste: e.waste(late), long: late-e.began > 2*second,
-		refusals: float64(e.refusals), stated: e.floor > 0, lone: e.probes == 0 && e.refusals <= 2,
+		refusals: float64(e.refusals), stated: e.floor > 0,
 	}
+	lone := e.probes == 0 && e.refusals <= 2
 	switch {
-	case p.rate == 0 && m.lone && (!p.suspect || m.successes > strayMemory):
+	case p.rate == 0 && lone && (!p.suspect || m.successes > strayMemory):
 		p.suspect = true
+	case p.rate == 0 && p.noisy && e.probes < 2 && e.floor == 0 && m.refusals <= max(m.successes/2, 2):
 	case m.successes < minEvidence:
 		if p.rate > 0 && !m.stated {
-			// Too few to measure by, but enough to know that we are too fast.
-			p.curve.ceiling = min(p.curve.ceiling, max(p.curve.ceiling/2, 1.5*m.least, minRate))
+			p.curve.cut(m)
 			p.rate = p.curve.at(0, p.roundTrip)
 		}
 		return
@@ -156,7 +158,7 @@ func (p *pacer) conclude(sent int64) {
 		p.curve.fit(m)
 		p.rate, p.next = p.curve.at(0, p.roundTrip), 0
 		if p.curve.futile() {
-			p.rate, p.curve = 0, curve{}
+			p.rate, p.curve, p.noisy = 0, curve{}, true
 		}
 		p.start(sent)
 	}
@@ -187,7 +189,7 @@ func (p *pacer) refused(t Ticket, seq uint64, floor time.Duration, r *Reply) (ti
 	repeats := max(e.probes, r.Refusals)
 	switch {
 	case floor > 0:
-		return max(floor, patience(r.Refusals)), true
+		return distrust(floor, r.Refusals), true
 	case r.Exact > 0:
 		return r.Exact, true
 	case r.Backoff > 0:
@@ -195,7 +197,7 @@ func (p *pacer) refused(t Ticket, seq uint64, floor time.Duration, r *Reply) (ti
 	}
 	first := float64(firstPause)
 	if p.rate > 0 {
-		first = 1.5e9 / p.curve.start()
+		first = 1.7e9 / p.curve.ceiling
 	}
 	first = max(first, float64(p.lastGap)/3)
 	pause := time.Duration(min(math.Ldexp(first, min(e.probes, 32)), float64(maxBackoff)))
@@ -205,8 +207,13 @@ func (p *pacer) refused(t Ticket, seq uint64, floor time.Duration, r *Reply) (ti
 // patience is the least pause after so many earlier refusals. However short the
 // waits that seem right, a call's eight attempts outlast a window of a minute.
 func patience(refusals int) time.Duration {
-	if refusals < 4 {
-		return 0
-	}
 	return time.Minute >> (2 * max(6-refusals, 0))
+}
+
+// distrust lengthens a stated wait that has proved too short again and again.
+func distrust(floor time.Duration, refusals int) time.Duration {
+	if refusals < 4 {
+		return floor
+	}
+	return max(floor, patience(refusals))
 }

@@ -40,11 +40,12 @@ type tracker struct {
 
 	// At resetAt some quota is back. Stated resets are rounded up, so the earliest
 	// one holds for as long as our total spending stays within ceiling.
-	resetAt int64
-	ceiling float64
-	done    float64 // our total spending
-	guessed bool    // the server stated no reset
-	misses  int     // refusals in a row
+	resetAt    int64
+	ceiling    float64
+	ceilingSeq uint64
+	done       float64 // our total spending
+	guessed    bool    // the server stated no reset
+	misses     int     // refusals in a row
 
 	// After a reset, one call finds out how much came back.
 	probes  int
@@ -60,7 +61,7 @@ type tracker struct {
 }
 
 type low struct {
-	seq       uint64
+	sent, seq uint64
 	remaining float64
 	at        int64 // when the server is taken to have read it
 	resetAt   int64
@@ -87,10 +88,12 @@ func (t *tracker) units(l Load) float64 {
 	return l.in(t.unit) * t.scale.factor(t.unit)
 }
 
+func (t *tracker) headroom() float64 { return math.Floor(t.config.Headroom * t.size) }
+
 // wanted is the level that a call needs. An estimate beyond the size of the
 // quota may be wrong, so such a call goes when the quota is full.
 func (t *tracker) wanted(need Load) float64 {
-	return min(t.units(need)+math.Floor(t.config.Headroom*t.size), t.size)
+	return min(t.units(need)+t.headroom(), t.size)
 }
 
 // lacks reports whether the latest reading leaves no room for such a call.
@@ -129,6 +132,9 @@ func (t *tracker) check(now int64, need, flight Load) Hold {
 		return t.hold(meter.Never, Spent, true)
 	case !expired:
 		return t.hold(t.resetAt, Spent, t.guessed || out > 0 && level >= wanted)
+	case out > max(level-t.headroom(), 0) && now < t.resetAt+widenAfter:
+		// A reset promises only one more than the level, and that one is out.
+		return t.hold(t.resetAt+widenAfter, Probing, true)
 	case t.probes > 0:
 		// Replies are slow: let out twice as many each second.
 		if at := t.probeAt + widenAfter*int64(math.Ilogb(float64(t.probes))+1); at > now {
@@ -162,7 +168,7 @@ func (t *tracker) hold(until int64, cause Cause, guess bool) Hold {
 // start notes a call that leaves; flight includes it.
 func (t *tracker) start(now, due int64, load, flight Load) {
 	left := float64(t.resetAt - now)
-	spare := t.level(now) - math.Floor(t.config.Headroom*t.size)
+	spare := t.level(now) - t.headroom()
 	var gap float64
 	switch {
 	case t.rate > 0:
@@ -236,7 +242,7 @@ func (t *tracker) observe(now int64, call Ticket, seq uint64, r *quota.Reading, 
 	t.guessed = r.Reset < 0 && t.rate == 0
 
 	before := t.current
-	t.current = t.lowest(call, low{seq, remaining, now - (now-call.sent)/2, now + t.resetIn(r)})
+	t.current = t.lowest(call, low{call.seq, seq, remaining, now - (now-call.sent)/2, now + t.resetIn(r)})
 	// Otherwise the reading is of a later window, or shows quota that came back.
 	same := !first && !t.guessed && call.sent < t.resetAt && t.current.resetAt <= t.resetAt+second+now-call.sent
 	if !refused && !t.counted() && (same || t.rate > 0) && !first {
@@ -252,14 +258,18 @@ func (t *tracker) observe(now int64, call Ticket, seq uint64, r *quota.Reading, 
 	if ceiling := t.done + t.current.remaining; same && t.counted() && ceiling <= t.ceiling {
 		t.resetAt = min(t.resetAt, t.current.resetAt)
 	} else {
-		t.resetAt, t.ceiling = t.current.resetAt, ceiling
+		t.resetAt, t.ceiling, t.ceilingSeq = t.current.resetAt, ceiling, seq
 		t.rivals.rebase()
 	}
 	if !t.counted() {
 		return
 	}
 	if !t.config.Coordinated {
-		t.rivals.observe(t.ceiling-t.done-t.current.remaining-float64(flight.Calls), t.size, refused)
+		var foreign float64
+		if t.current.sent > t.ceilingSeq { // an earlier call may have met an earlier window
+			foreign = t.ceiling - t.done - t.current.remaining - float64(flight.Calls)
+		}
+		t.rivals.observe(foreign, t.size, refused)
 		if first && r.Limit > 0 {
 			t.rivals.suspect(t.size - remaining - 1 - float64(flight.Calls))
 		}
