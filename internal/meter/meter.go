@@ -41,7 +41,8 @@ func (m *Meter) ReadyAt(r *Rule, now, ahead, n int64) int64 {
 		}
 	case FixedWindow:
 		if start, current, _ := m.windows(r, t); current+want > count {
-			ready = After(start, math.Floor((current+want-1)/count)*period)
+			// What a lowered limit finds overspent ends with its window.
+			ready = After(start, math.Floor((min(current, count)+want-1)/count)*period)
 		}
 	case SlidingCounter:
 		ready = max(t, m.counterReadyAt(r, t, float64(ahead), float64(n)))
@@ -92,7 +93,8 @@ func (m *Meter) Mark(r *Rule) int64 {
 }
 
 // Refund undoes the Take of n units that mark identifies. Whatever time has
-// given back already is not given again.
+// given back already is not given again, except that a bucket does not know if
+// an earlier refund has sped that up.
 func (m *Meter) Refund(r *Rule, now, mark, n int64) {
 	now = max(now, m.at)
 	switch r.Algorithm {
@@ -214,7 +216,7 @@ func (m *Meter) counterReadyAt(r *Rule, now int64, ahead, n float64) int64 {
 	case ahead == 0: // likewise in the next
 		return After(start+int64(r.Period), period*(total-count)/current)
 	default: // those ahead trickle in, at best at the full rate
-		return After(start, period*total/count)
+		return After(start, period*(min(current, count)+ahead+n)/count)
 	}
 }
 

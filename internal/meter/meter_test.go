@@ -80,6 +80,11 @@ func inRandomStates(t *testing.T, check func(*testing.T, *world)) {
 					if n := w.cost(); w.remaining(w.now) >= n {
 						w.take(n)
 					}
+					if w.IntN(20) == 0 && algorithm != TokenBucket { // which may leave it overspent
+						from := w.Rule
+						w.Count = 1 + w.Int64N(9)
+						w.meter.Convert(&from, &w.Rule, w.now)
+					}
 					check(t, w)
 				}
 			}
@@ -165,7 +170,8 @@ func TestEarlierTimeCountsAsTheLastSpending(t *testing.T) {
 func TestConvertKeepsWhatWasSpent(t *testing.T) {
 	inRandomStates(t, func(t *testing.T, w *world) {
 		to := Rule{Algorithm: TokenBucket + Algorithm(w.IntN(4)), Count: 1 + w.Int64N(20), Period: w.Period * time.Duration(1+w.IntN(2)), Burst: 1 + w.Int64N(20)}
-		m, spent := w.meter, w.Capacity()-w.remaining(w.now) // Convert leaves a shared history alone
+		m, period := w.meter, int64(w.Period) // Convert leaves a shared history alone
+		spent := (w.used(w.now) + period - 1) / period
 		m.Convert(&w.Rule, &to, w.now)
 		require.Equal(t, max(to.Capacity()-spent, 0), m.Remaining(&to, w.now), "%+v to %+v", w.model, to)
 		require.True(t, m.Rested(&to, w.now+20*int64(to.Period)))
