@@ -297,9 +297,14 @@ func (c *call) settlement(now int64, g *learnGate, how ending, quotas []learn.Qu
 	for _, q := range quotas {
 		for _, r := range c.report.Readings {
 			if r.Name == q.Name && r.Unit != quota.UnitSlots {
+				// Our own estimate of a reset knows nothing of what others have spent.
+				reset := time.Duration(max(q.ResetAt-at, 0))
+				if r.Reset >= 0 && (v.Wait == 0 || q.Rate > 0) {
+					reset = min(r.Reset, learn.MaxPause)
+				}
 				told.Readings = append(told.Readings, share.Reading{
 					Name: q.Name, Unit: share.Unit(q.Unit), Limit: q.Limit, Remaining: max(r.Remaining, 0),
-					Reset: time.Duration(max(q.ResetAt-at, 0)), Rate: q.Rate,
+					Reset: reset, Rate: q.Rate,
 				})
 			}
 		}

@@ -108,6 +108,9 @@ func (c *claim) confirm(ctx context.Context) (bool, error) {
 	case live && ctx.Err() == nil && (s.answer.OK || s.answer.Down == nil):
 		if !s.answer.OK {
 			g.refusal, g.window = c.plan.refusal(now, &s.answer), 1
+			if c.trip != nil && g.refusal.limit == "" {
+				g.refusal.limit = c.trip.lane.quota.label("")
+			}
 			c.trip.heed(now, &s.answer)
 		}
 		c.releaseLocked(now, unsent)

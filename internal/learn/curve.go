@@ -22,6 +22,7 @@ type curve struct {
 	plateau     float64
 	provisional bool    // it rests on one long episode, which may have been an outage
 	stated      bool    // the server names its waits
+	first       bool    // it rests on the burst before the first refusal
 	overshot    bool    // the curve before it was refused before it flattened
 	accepted    float64 // the rate last measured
 
@@ -60,7 +61,7 @@ func (c *curve) at(successes, roundTrip float64) float64 {
 
 // fit draws the next curve.
 func (c *curve) fit(m measurement) {
-	overshot := m.refusedAt > 0 && m.successes < c.plateau/2
+	overshot := m.refusedAt > 0 && m.successes < max(min(c.plateau, plateau)/2, 4*c.ceiling*m.waste)
 	// How many times an episode's cost to stay put: the surer the ceiling, the more.
 	stay := 10.0
 	if overshot {
@@ -74,7 +75,8 @@ func (c *curve) fit(m measurement) {
 	} else if c.shortRuns == 2 { // the first may straddle a change
 		c.settled = m.least
 	}
-	c.provisional, c.overshot = m.refusedAt == 0 && m.long, overshot || m.refusedAt == 0
+	c.provisional, c.overshot = m.refusedAt == 0 && m.long, overshot
+	c.first = m.refusedAt == 0
 	c.accepted, c.stated = m.least, m.stated
 
 	if m.refusedAt > 0 && m.successes >= plateau/2 {
@@ -112,14 +114,18 @@ func (c *curve) nextCeiling(m measurement, overshot bool) float64 {
 		return m.likely
 	case overshot && !m.stated && m.refusals <= 2:
 		return m.least * (1 - 0.5/m.successes)
-	case overshot && c.overshot:
+	case overshot && c.first:
 		return math.Sqrt(m.least * upper)
+	case overshot && c.overshot:
+		return upper * math.Pow(m.least/upper, 0.25)
+	case overshot && m.stated:
+		return max(min(m.most, 0.93*m.refusedAt), m.least)
 	case !m.stated && m.successes > c.plateau && m.least > 1.03*c.accepted && !c.provisional:
 		// What it accepts is still rising, so the average says little.
 		return math.Sqrt(upper * max(m.refusedAt, upper))
 	case m.stated:
 		// A stated wait suggests a window, which refuses as soon as we are too fast.
-		return max(min(1.2*m.most, 0.965*m.refusedAt), m.least)
+		return max(min(1.2*m.most, 0.93*m.refusedAt), min(c.ceiling, 0.97*m.refusedAt), m.least)
 	default:
 		return upper
 	}

@@ -245,11 +245,13 @@ func (t *tracker) observe(now int64, call Ticket, seq uint64, r *quota.Reading, 
 	t.current = t.lowest(call, low{call.seq, seq, remaining, now - (now-call.sent)/2, now + t.resetIn(r)})
 	// Otherwise the reading is of a later window, or shows quota that came back.
 	same := !first && !t.guessed && call.sent < t.resetAt && t.current.resetAt <= t.resetAt+second+now-call.sent
-	if !refused && !t.counted() && (same || t.rate > 0) && !first {
+	switch {
+	case refused || t.counted() || t.config.Coordinated: // a store allows for the others
+	case first && t.unit != quota.UnitCalls:
+		t.scale.suspect(load.in(t.unit), t.size-remaining)
+	case !first && (same || t.rate > 0):
 		drop := min(t.project(before, t.current.at), t.size) - t.current.remaining
 		t.scale.observe(load.in(t.unit), drop)
-	} else if first && !refused && t.unit != quota.UnitCalls {
-		t.scale.suspect(load.in(t.unit), t.size-remaining)
 	}
 
 	if call.sent >= t.resetAt || t.current.resetAt > now {

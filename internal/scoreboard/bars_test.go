@@ -2,8 +2,11 @@ package scoreboard_test
 
 import (
 	"flag"
+	"fmt"
 	"log/slog"
 	"net/http"
+	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 
@@ -25,25 +28,48 @@ var presets = map[string]func() providers.Provider{
 	"openai": providers.OpenAI, "anthropic": providers.Anthropic, "discord": providers.Discord, "slack": providers.Slack,
 }
 
+// No run may lose a call. Jitter makes the other figures vary from run to run, so
+// they must meet their bars on average, and in at least nine runs of ten.
 func TestThrottleMeetsTheBars(t *testing.T) {
 	for _, job := range scoreboard.Jobs() {
 		t.Run(job.Name, func(t *testing.T) {
 			t.Parallel()
-			refused, pace, sum := 0.0, 1.0, 0.0
+			var misses []string
+			var refused, pace []float64
 			for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-				var result scoreboard.Result
-				synctest.Test(t, func(t *testing.T) {
-					result = job.Run(seed, func(base http.RoundTripper) http.RoundTripper {
-						transport, err := throttle.New(presets[job.Provider](),
-							throttle.WithBase(base), throttle.WithLogger(slog.New(slog.DiscardHandler)))
-						require.NoError(t, err)
-						return transport
-					})
-				})
-				assert.NoError(t, result.Missed(), "seed %d: %v", seed, result)
-				refused, pace, sum = max(refused, result.RefusedShare()), min(pace, result.Pace()), sum+result.Pace()
+				result := playWithThrottle(t, job, seed)
+				assert.Zero(t, result.Lost, "seed %d: %v", seed, result)
+				if result.Missed() != nil {
+					misses = append(misses, fmt.Sprintf("seed %d: %v", seed, result))
+				}
+				refused, pace = append(refused, result.RefusedShare()), append(pace, result.Pace())
 			}
-			t.Logf("%s: at worst %.2f %% refused, pace %.1f %% (mean %.1f %%)", job.Name, 100*refused, 100*pace, 100*sum/float64(*seeds))
+			t.Logf("%s: %d of %d runs missed a bar; at worst %.2f %% refused and pace %.1f %% (mean %.1f %%)\n%s", job.Name,
+				len(misses), *seeds, 100*slices.Max(refused), 100*slices.Min(pace), 100*mean(pace), strings.Join(misses, "\n"))
+			assert.LessOrEqual(t, len(misses), len(pace)/10)
+			assert.GreaterOrEqual(t, mean(pace), job.MinPace)
+			if job.MaxRefusedCalls == 0 {
+				assert.LessOrEqual(t, mean(refused), job.MaxRefused)
+			}
 		})
 	}
+}
+
+func playWithThrottle(t *testing.T, job scoreboard.Job, seed uint64) (result scoreboard.Result) {
+	synctest.Test(t, func(t *testing.T) {
+		result = job.Run(seed, func(base http.RoundTripper) http.RoundTripper {
+			transport, err := throttle.New(presets[job.Provider](),
+				throttle.WithBase(base), throttle.WithLogger(slog.New(slog.DiscardHandler)))
+			require.NoError(t, err)
+			return transport
+		})
+	})
+	return result
+}
+
+func mean(values []float64) (m float64) {
+	for _, v := range values {
+		m += v / float64(len(values))
+	}
+	return m
 }

@@ -114,8 +114,8 @@ func TestFleetLearnsOneQuota(t *testing.T) {
 		"fixed window": {fakeserver.FixedWindow(15, 10*time.Second), fakeserver.XRateLimit, 0, 15, 0.95},
 		"epoch reset":  {fakeserver.AnchoredWindow(15, time.Minute), fakeserver.XRateLimitEpoch, 0, 15, 0.95},
 		"sliding log":  {fakeserver.SlidingLog(15, 20*time.Second), fakeserver.IETF8, 0, 15, 0.95},
-		"bucket":       {fakeserver.TokenBucket(5, time.Second, 15), fakeserver.XRateLimit, 4, 15, 0.95},
-		"steady":       {fakeserver.TokenBucket(5, time.Second, 15), fakeserver.FullAgain, 0, 8, 0.85},
+		"bucket":       {fakeserver.TokenBucket(5, time.Second, 15), fakeserver.XRateLimit, 0, 15, 0.95},
+		"steady":       {fakeserver.TokenBucket(5, time.Second, 15), fakeserver.FullAgain, 0, 15, 0.95},
 	} {
 		t.Run(name, func(t *testing.T) {
 			virtually(t, func(e *env) {
