@@ -97,12 +97,14 @@ func (p *pendingCall) passedAfter(t *testing.T, want time.Duration) {
 }
 
 // failedAfter asserts that the call fails after exactly so long.
-func (p *pendingCall) failedAfter(t *testing.T, want time.Duration, cause error) *throttle.Error {
+func (p *pendingCall) failedAfter(t *testing.T, want time.Duration, cause error) (refusal throttle.Error) {
 	t.Helper()
 	<-p.done
 	require.ErrorIs(t, p.err, cause)
 	assert.Equal(t, want, p.took)
-	refusal, _ := errors.AsType[*throttle.Error](p.err)
+	if typed, ok := errors.AsType[*throttle.Error](p.err); ok {
+		refusal = *typed
+	}
 	return refusal
 }
 
@@ -150,7 +152,7 @@ func TestAllowNamesTheLimitAndTheTime(t *testing.T) {
 			assert.True(t, l.Allow("other", 4).OK)
 			time.Sleep(due - 1)
 			assert.Equal(t, time.Nanosecond, l.Allow("k", 2).RetryAfter)
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			assert.True(t, l.Allow("k", 2).OK)
 			assert.Equal(t, throttle.LimiterStats{Allowed: 4, Refused: 2, Keys: 2}, l.Stats())
 
@@ -436,9 +438,11 @@ func TestReservationInAnyOrder(t *testing.T) {
 			assert.Zero(t, call.took)
 			return due == 0
 		},
-		"wait, cancel twice, wait again": func(t *testing.T, r *throttle.Reservation, endContext func(), due time.Duration) bool {
+		"wait twice at once, then cancel": func(t *testing.T, r *throttle.Reservation, endContext func(), due time.Duration) bool {
 			assert.Equal(t, due, r.Estimate())
-			startCall(t.Context(), func(context.Context) error { return r.Wait() }).passedAfter(t, due)
+			other := startCall(t.Context(), func(context.Context) error { return r.Wait() })
+			require.NoError(t, r.Wait())
+			other.passedAfter(t, due)
 			endContext()
 			r.Cancel()
 			r.Cancel()
@@ -551,7 +555,9 @@ func TestLimiterUnderRandomUse(t *testing.T) {
 					for range 20 {
 						key := strconv.Itoa(rng.IntN(4))
 						if rng.IntN(10) == 0 {
-							assert.NoError(t, l.SetKeyLimits(key, quota.TokenBucket(5+rng.IntN(20), time.Second, 5), quota.Concurrency(2)))
+							if err := l.SetKeyLimits(key, quota.TokenBucket(5+rng.IntN(20), time.Second, 5), quota.Concurrency(2)); err != nil {
+								t.Error(err)
+							}
 						}
 						ctx := throttle.ContextWithPriority(t.Context(), throttle.Priority(rng.IntN(3)-1))
 						ctx, cancel := context.WithTimeout(ctx, some(3000))

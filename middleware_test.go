@@ -57,7 +57,7 @@ func TestMiddlewareRefusesWithHeadersAndName(t *testing.T) {
 
 		time.Sleep(7500*time.Millisecond - 1)
 		assert.Equal(t, "1", visitAs(h, "a", 0).Header().Get("Retry-After"), "never 0")
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.Equal(t, http.StatusOK, visitAs(h, "a", 0).Code)
 		assert.Equal(t, throttle.LimiterStats{Allowed: 4, Refused: 2, Keys: 2}, l.Stats())
 	})
@@ -163,9 +163,12 @@ func TestTransportIsNeverRefusedByMiddleware(t *testing.T) {
 		"10/s; 10/2s sliding-counter; 9/s": 43 * time.Second,
 	} {
 		t.Run(limits, func(t *testing.T) {
-			for seed, latency := range []time.Duration{0, 10 * time.Millisecond, 60 * time.Millisecond, 400 * time.Millisecond} {
+			// Under seed 81, a late reply brings a reset that has already passed.
+			for seed, latency := range map[uint64]time.Duration{
+				0: 0, 81: time.Millisecond, 1: 10 * time.Millisecond, 2: 60 * time.Millisecond, 3: 400 * time.Millisecond,
+			} {
 				synctest.Test(t, func(t *testing.T) {
-					refused, took := throughMiddleware(t, strings.Split(limits, "; "), 32, calls, latency, uint64(seed))
+					refused, took := throughMiddleware(t, strings.Split(limits, "; "), 32, calls, latency, seed)
 					t.Logf("latency %v: %.2f of the ideal time, %d refused", latency, float64(took)/float64(ideal), refused)
 					assert.Zero(t, refused, "latency %v", latency)
 					if latency <= 10*time.Millisecond {

@@ -81,7 +81,7 @@ func (p *shimTwins) step(t *testing.T, rng *rand.Rand, at time.Time) {
 	case op == 21:
 		p.each(func(l throttle.TokenLimiter) { l.SetLimit(limit); l.SetBurst(burst) })
 	}
-	require.Equal(t, p.theirs.Limit(), p.ours.Limit())
+	require.InDelta(t, float64(p.theirs.Limit()), float64(p.ours.Limit()), 0)
 	require.Equal(t, p.theirs.Burst(), p.ours.Burst())
 	require.InDelta(t, p.theirs.TokensAt(at), p.ours.TokensAt(at), 0)
 	require.InDelta(t, p.theirs.Tokens(), p.ours.Tokens(), 0)
@@ -176,7 +176,7 @@ func TestShimImprovements(t *testing.T) {
 		},
 		"refusals are typed": func(t *testing.T, l *throttle.RateLimiter, _ []*pendingCall) {
 			refusal := startCall(withinTime(t, 3*time.Second), l.Wait).failedAfter(t, 0, context.DeadlineExceeded)
-			require.ErrorIs(t, refusal, throttle.ErrWaitTooLong)
+			require.ErrorIs(t, &refusal, throttle.ErrWaitTooLong)
 			assert.Equal(t, 4*time.Second, time.Until(refusal.RetryAt))
 			require.ErrorIs(t, l.WaitN(t.Context(), 2), throttle.ErrCostTooHigh)
 
