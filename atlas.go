@@ -77,6 +77,7 @@ type route struct {
 	confirmed bool  // it continued another route's count
 	scouted   bool  // it has had its one try
 	heldUntil int64 // its own reply said so
+	toldUntil int64 // the end of its own longest Retry-After
 }
 
 type family struct {
@@ -131,6 +132,19 @@ func (a *atlas) family(p path) *family {
 // blame notes that a route's own reply has stopped its home until the given time.
 func (a *atlas) blame(p path, until int64) {
 	a.route(p).heldUntil, a.family(p).heldUntil = until, until
+}
+
+// carry keeps the waits that a route was told in force at its home, which may
+// have changed since. It reports whether that paused the home.
+func (a *atlas) carry(s *scope, now int64, p path, wait time.Duration) bool {
+	r := a.route(p)
+	if wait == 0 && r.toldUntil == 0 {
+		return false
+	}
+	g := s.quota(quotaName{key: r.home})
+	at := g.time(now)
+	r.toldUntil = max(r.toldUntil, at+int64(wait))
+	return r.toldUntil > at && g.Pause(at, time.Duration(r.toldUntil-at), "")
 }
 
 // place returns the quota that a reply is about, and whether its route has moved.

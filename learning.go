@@ -240,6 +240,9 @@ func (c *call) teach(now int64, reply *learn.Reply) (g *learnGate, setback bool)
 	if t.path.id != 0 && (reply.Outcome == learn.Throttled || reply.Wait > 0 || g.JustSpent()) {
 		s.atlas.blame(t.path, g.StatedUntil())
 	}
+	if t.path.id != 0 {
+		setback = s.atlas.carry(s, now, t.path, reply.Wait) || setback
+	}
 	for i := range reply.Readings {
 		s.outrank(now, c.claim.plan, reply.Readings[i].Name)
 	}

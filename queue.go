@@ -288,9 +288,6 @@ func (ln *lane) insert(c *claim) {
 	}
 	ln.count(c, 1)
 	c.state, c.lane = waiting, ln
-	if c.wake == nil {
-		c.wake = make(chan struct{}, 1)
-	}
 }
 
 func (ln *lane) remove(now int64, c *claim) {

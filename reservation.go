@@ -164,6 +164,8 @@ func (w *wait) await(ctx context.Context) error {
 		w.notice, w.joined = hold{}, 0
 		if state != waiting {
 			w.left = w.queuedAt
+		} else if w.wake == nil {
+			w.wake = make(chan struct{}, 1)
 		}
 		d.Unlock()
 

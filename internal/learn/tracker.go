@@ -258,7 +258,9 @@ func (t *tracker) observe(now int64, call Ticket, seq uint64, r *quota.Reading, 
 		t.probes = 0
 	}
 	if ceiling := t.done + t.current.remaining; same && t.counted() && ceiling <= t.ceiling {
-		t.resetAt = min(t.resetAt, t.current.resetAt)
+		if t.current.sent > t.ceilingSeq {
+			t.resetAt = min(t.resetAt, t.current.resetAt)
+		}
 	} else {
 		t.resetAt, t.ceiling, t.ceilingSeq = t.current.resetAt, ceiling, seq
 		t.rivals.rebase()
