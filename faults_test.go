@@ -89,7 +89,7 @@ func TestFaultGraphQL200(t *testing.T) {
 	runInBubble(t, "success on the last unit", func(t *testing.T) {
 		const data = `{"data":{"viewer":{"login":"API rate limit exceeded"}}}`
 		s := newStub(t, providers.GitHub(), stubAlways(200, data, faultQuota("graphql", 0, time.Now().Add(time.Hour))...))
-		assert.Equal(t, data, query(s).body)
+		assert.JSONEq(t, data, query(s).body)
 		assert.Equal(t, []time.Duration{0}, s.times())
 	})
 }
@@ -128,7 +128,7 @@ func TestFaultInsufficientQuota(t *testing.T) {
 			for range 2 {
 				got := s.do(stubRequest(t.Context(), "POST", "/v1/chat/completions", strings.NewReader(`{"model":"m"}`)))
 				assert.Equal(t, 429, got.status)
-				assert.Equal(t, body, got.body)
+				assert.JSONEq(t, body, got.body)
 			}
 			assert.Equal(t, []time.Duration{0, 0}, s.times())
 		})

@@ -34,7 +34,7 @@ func TestNewNamesAnInvalidOption(t *testing.T) {
 			throttle.WithLimits(quota.Limit{}), throttle.WithLimits(quota.TokenBucket(1, 0, 1)),
 			throttle.WithLimits(quota.TokenBucket(1, time.Second, 0)), throttle.WithLimits(quota.FixedWindow(-1, time.Second)),
 		},
-		`"twin"`:   {throttle.WithLimits(twin, twin)},
+		`"twin"`: {throttle.WithLimits(twin, twin)},
 		"search": {throttle.WithLimits(quota.SlidingLog(5, -time.Second).Named("search"))},
 	} {
 		for _, option := range options {

@@ -145,6 +145,21 @@ func TestNoRetryComesBeforeItsOwnRetryAfter(t *testing.T) {
 	}
 }
 
+func TestRouteThatMovesKeepsItsRetryAfter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		late := func(n int, r *http.Request) (*http.Response, error) {
+			time.Sleep(time.Second)
+			return stubRefusal("30")(n, r)
+		}
+		s := newStub(t, providers.Generic(), stubScript(stubOK, late, stubRefusal("60")))
+		s.get(t.Context(), "/users")
+		orders, users := s.begin(t.Context(), "/orders"), s.begin(t.Context(), "/users")
+		require.Zero(t, s.get(t.Context(), "/orders").at, "this call shows that the routes differ")
+		assert.GreaterOrEqual(t, (<-orders).at, 31*time.Second)
+		<-users
+	})
+}
+
 func TestDefaultDelaysGrow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newStub(t, providers.Generic(), stubAlways(500, ""), throttle.WithMaxAttempts(12))
@@ -293,7 +308,7 @@ func TestRepliesAreKeptUpToABound(t *testing.T) {
 	})
 	runInBubble(t, "stalled", func(t *testing.T) {
 		r, w := io.Pipe()
-		time.AfterFunc(time.Minute, func() { fmt.Fprint(w, "at last"); w.Close() })
+		time.AfterFunc(time.Minute, func() { fmt.Fprint(w, "at last"); _ = w.Close() })
 		got := newStub(t, providers.Generic(), refusal(r)).get(t.Context(), "/")
 		assert.Equal(t, "at last", got.body)
 		assert.Less(t, got.at, 15*time.Second)
@@ -323,7 +338,7 @@ func TestBodiesWithoutGetBodyReplayUpToABound(t *testing.T) {
 	}
 	runInBubble(t, "slow", func(t *testing.T) {
 		r, w := io.Pipe()
-		time.AfterFunc(time.Minute, func() { fmt.Fprint(w, "late"); w.Close() })
+		time.AfterFunc(time.Minute, func() { fmt.Fprint(w, "late"); _ = w.Close() })
 		s := newStub(t, providers.Generic(), stubScript(stubRefusal("1")))
 		assert.Equal(t, 200, s.do(stubRequest(t.Context(), "POST", "/", r)).status)
 		assert.Equal(t, "late", s.seen()[1].body)

@@ -100,7 +100,7 @@ func TestRoundTripTakesOddRequestsAndReplies(t *testing.T) {
 	for _, body := range []io.ReadCloser{nil, http.NoBody} {
 		runInBubble(t, fmt.Sprintf("request body %T", body), func(t *testing.T) {
 			s := newStub(t, providers.Auto(), stubScript(stubRefusal("1")))
-			assert.Equal(t, 200, s.do(&http.Request{Method: "POST", URL: stubRequest(t.Context(), "", "", nil).URL, Body: body}).status)
+			assert.Equal(t, 200, s.do(&http.Request{Method: http.MethodPost, URL: stubRequest(t.Context(), "", "", nil).URL, Body: body}).status)
 			for _, hit := range s.seen() {
 				assert.Equal(t, body, hit.Body)
 			}
@@ -108,7 +108,7 @@ func TestRoundTripTakesOddRequestsAndReplies(t *testing.T) {
 	}
 	runInBubble(t, "reply without body or header", func(t *testing.T) {
 		transport := newTransport(t, providers.GitHub(), roundTripFunc(func(*http.Request) (*http.Response, error) {
-			return &http.Response{StatusCode: 500}, nil
+			return &http.Response{StatusCode: http.StatusInternalServerError}, nil
 		}))
 		req := stubRequest(t.Context(), "GET", "/", nil)
 		resp, err := transport.RoundTrip(req)
@@ -125,7 +125,7 @@ func TestRoundTripTakesOddRequestsAndReplies(t *testing.T) {
 func TestSuccessPassesThroughUnread(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		stream, _ := io.Pipe()
-		req, want := stubRequest(t.Context(), "GET", "/", nil), &http.Response{StatusCode: 200, Body: stream}
+		req, want := stubRequest(t.Context(), "GET", "/", nil), &http.Response{StatusCode: http.StatusOK, Body: stream}
 		got, err := newTransport(t, providers.Generic(), roundTripFunc(func(r *http.Request) (*http.Response, error) {
 			assert.Same(t, req, r)
 			return want, nil
@@ -139,7 +139,7 @@ func TestSuccessPassesThroughUnread(t *testing.T) {
 func TestDuplexRequestIsNotHeldBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		echo := newTransport(t, providers.Generic(), roundTripFunc(func(r *http.Request) (*http.Response, error) {
-			return &http.Response{StatusCode: 200, Body: r.Body}, nil
+			return &http.Response{StatusCode: http.StatusOK, Body: r.Body}, nil
 		}))
 		r, w := io.Pipe()
 		resp, err := echo.RoundTrip(stubRequest(t.Context(), "POST", "/", r))
@@ -245,7 +245,7 @@ func TestCancelCauseReachesTheCaller(t *testing.T) {
 
 func TestPauseDrainsInOrder(t *testing.T) {
 	for name, first := range map[string]stubAnswer{"429": stubRefusal("5"), "bare 429": stubAlways(429, ""), "503": stubAlways(503, "", "Retry-After", "5")} {
-		for suffix, options := range map[string][]throttle.Option{"": nil, " with a back-off": {stubConstantBackOff(time.Second)}} {
+		for suffix, options := range map[string][]throttle.Option{"": nil, ", with a back-off": {stubConstantBackOff(time.Second)}} {
 			runInBubble(t, name+suffix, func(t *testing.T) {
 				s := newStub(t, providers.Generic(), stubScript(first), options...)
 				var results []<-chan stubResult
