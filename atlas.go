@@ -220,7 +220,7 @@ func (a *atlas) newHome(p path) string {
 
 // scout gives a request's route its one try, if its home is stopped for a while
 // and nothing shows that this concerns it. It reports whether it did.
-func (a *atlas) scout(s *scope, now int64, t *trip) bool {
+func (a *atlas) scout(now int64, t *trip) bool {
 	if t.path.id == 0 || a.grounded {
 		return false
 	}
@@ -248,10 +248,10 @@ func (a *atlas) scoutAmong(s *scope, now int64, g *learnGate) {
 	}
 	found := false
 	for _, ln := range s.busy {
-		ln.each(func(c *claim) { found = found || c.trip.lane.quota == g && a.scout(s, now, c.trip) })
+		ln.each(func(c *claim) { found = found || c.trip.lane.quota == g && a.scout(now, c.trip) })
 	}
 	if found {
-		s.regroup(now, g)
+		s.regroup(now)
 	}
 }
 

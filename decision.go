@@ -32,21 +32,24 @@ type query struct {
 	visit    *visit // from the middleware, which holds slots and reports more
 }
 
-func (l *Limiter) decide(ctx context.Context, now int64, q query) (d Decision) {
-	if !q.replay && l.sweep.Due(now) {
-		l.sweepBy(&l.sweep, now, now)
-	}
-	s := l.lock(q.key)
-	if e := s.entries.Get(q.key); s.compact(e, q.key) && q.visit == nil {
-		s.decideCompact(now, e, &q, &d)
-		s.domain.Unlock()
+// decide completes a glance, or decides where that did not.
+func (l *Limiter) decide(ctx context.Context, now int64, q query, g glance) (d Decision) {
+	if g.limit != nil {
+		d = g.decision()
 	} else {
-		d = l.decideInLane(ctx, now, s, q)
+		d = l.decideInLane(ctx, now, q)
 	}
 	if l.hook != nil && q.cost > 0 {
 		l.decisionEvent(ctx, q.key, d)
 	}
 	return d
+}
+
+func (g glance) decision() Decision {
+	return Decision{
+		OK: g.wait == 0, Near: g.wait == 0 && g.limit.Near(g.left), RetryAfter: time.Duration(g.wait),
+		Limit: g.limit.label, Remaining: clampInt(g.left),
+	}
 }
 
 func (l *Limiter) decisionEvent(ctx context.Context, key string, d Decision) {
@@ -57,47 +60,19 @@ func (l *Limiter) decisionEvent(ctx context.Context, key string, d Decision) {
 	l.hook(ctx, Event{Kind: EventRefused, Scope: l.label(key), Limit: d.Limit, Reason: ReasonLimit, Wait: d.RetryAfter, Err: d.Err})
 }
 
-// decideCompact decides for a key that is only a meter.
-func (s *keys) decideCompact(now int64, e *entry, q *query, d *Decision) {
-	var fresh entry
-	known := e != nil
-	if !known {
-		e = &fresh
-	}
-	l, amount := s.only, load{Calls: 1, Cost: max(int64(q.cost), 1)}
-	d.Limit = l.label
-	switch n := l.charge(amount); {
-	case q.cost < 0:
-		_, d.Err = loadOf(q.cost)
-	case !l.fits(amount, q.priority):
-		d.Err = &Error{Scope: fingerprint(q.key), Limit: l.label, Reason: ReasonLimit, cause: ErrCostTooHigh}
-	default:
-		d.RetryAfter = time.Duration(e.meter.ReadyAt(&l.Rule, now, 0, n+l.headroom(q.priority)) - now)
-		if d.OK = d.RetryAfter == 0; d.OK && q.cost > 0 {
-			e.meter.Take(&l.Rule, now, n)
-			if !known {
-				s.add(q.key).meter = fresh.meter
-			}
-		}
-	}
-	left := e.meter.Remaining(&l.Rule, now)
-	d.Remaining, d.Near = clampInt(left), d.OK && l.Near(left)
-	s.domain.count(q.cost, d.OK)
-}
-
-// decideInLane decides for a key with a queue, and unlocks its shard.
-func (l *Limiter) decideInLane(ctx context.Context, now int64, s *keys, q query) Decision {
-	d := s.domain
+// decideInLane decides for a key with a queue.
+func (l *Limiter) decideInLane(ctx context.Context, now int64, q query) Decision {
 	amount, err := loadOf(q.cost)
-	k := l.expand(s, q.key)
-	if err == nil && q.cost > 0 && q.visit == nil && k.hasSlots() {
-		err = errNeedsReserve
-	}
 	if err != nil {
-		d.Unlock()
 		return Decision{Err: err}
 	}
-	k.lastUsed, amount.Cost = max(k.lastUsed, now), max(amount.Cost, 1)
+	amount.Cost = max(amount.Cost, 1)
+	k := l.lockLane(now, q.key)
+	d := k.domain
+	if q.cost > 0 && q.visit == nil && k.hasSlots() {
+		d.Unlock()
+		return Decision{Err: errNeedsReserve}
+	}
 	if !q.replay {
 		k.catchUp(now)
 	}

@@ -61,9 +61,9 @@ func TestEverySnippetInTheDocsIsCompiled(t *testing.T) {
 }
 
 func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
-	links := regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`)
+	links, code := regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`), regexp.MustCompile("(?s)```.*?```")
 	for page, text := range repositoryFiles(t, ".md") {
-		for _, match := range links.FindAllStringSubmatch(text, -1) {
+		for _, match := range links.FindAllStringSubmatch(code.ReplaceAllString(text, ""), -1) {
 			_, err := os.Stat(filepath.Join(filepath.Dir(page), match[1]))
 			assert.NoError(t, err, page)
 		}

@@ -2,6 +2,7 @@ package throttle_test
 
 import (
 	"io"
+	"log/slog"
 	"net/http"
 	"strings"
 	"testing"
@@ -38,4 +39,10 @@ func newLimiter(t testing.TB, options ...throttle.LimiterOption) *throttle.Limit
 	l, err := throttle.NewLimiter(options...)
 	require.NoError(t, err)
 	return l
+}
+
+// TestMain silences the stalls that are announced on the default logger.
+func TestMain(m *testing.M) {
+	slog.SetDefault(slog.New(slog.DiscardHandler))
+	m.Run()
 }

@@ -18,9 +18,9 @@ const keyGrace = int64(10 * time.Second)
 // keys is one shard of a limiter.
 type keys struct {
 	domain    *domain
-	entries   shard.Map[string, *entry]
-	limits    []*limit            // the default
-	overrides map[string][]*limit // kept even while the key is forgotten
+	entries   shard.Table[entry]
+	limits    []*limit               // the default
+	overrides map[shard.Key][]*limit // kept even while the key is forgotten
 	// only is the default if that is one limit and a key can do without a lane.
 	only *limit
 }
@@ -40,8 +40,8 @@ type keyLane struct {
 }
 
 // lock returns the key's shard, locked.
-func (l *Limiter) lock(key string) *keys {
-	s := &l.shards[shard.Of(key)]
+func (l *Limiter) lock(key shard.Key) *keys {
+	s := &l.shards[key.Shard()]
 	s.domain.Lock()
 	return s
 }
@@ -54,49 +54,47 @@ func (s *keys) setDefault(limits []*limit) {
 	}
 }
 
-// compact reports whether the key, whose entry may be nil, is just a meter.
-func (s *keys) compact(e *entry, key string) bool {
-	if e != nil {
-		return e.lane == nil
-	}
-	_, overridden := s.overrides[key]
-	return s.only != nil && !overridden
+// glance is the decision for a key that is only a meter. For other keys, and for
+// costs that are an error, its limit is nil.
+type glance struct {
+	limit      *limit
+	wait, left int64
 }
 
-func (s *keys) add(key string) *entry {
-	e := new(entry)
-	s.entries.Put(strings.Clone(key), e) // the caller's string may pin a larger one
-	return e
-}
-
-// takeAtOnce spends from a compact key that has room.
-func (s *keys) takeAtOnce(now int64, key string, amount load, p Priority) bool {
-	e, l := s.entries.Get(key), s.only
-	if !s.compact(e, key) || !l.fits(amount, p) {
-		return false
+// glance spends the cost if there is room. A call that waits is not yet refused.
+func (l *Limiter) glance(now int64, key shard.Key, cost int, p Priority, waits bool) (g glance) {
+	s := l.lock(key)
+	e, only, amount := s.entries.Get(key), s.only, load{Calls: 1, Cost: max(int64(cost), 1)}
+	if e == nil && s.overrides[key] != nil || e != nil && e.lane != nil || only == nil || cost < 0 || !only.fits(amount, p) {
+		s.domain.Unlock()
+		return g
 	}
-	if e == nil {
-		e = s.add(key)
+	n := only.charge(amount)
+	switch {
+	case cost > 0 && e == nil:
+		e = s.entries.Add(key)
+	case e == nil:
+		e = &entry{}
 	}
-	if e.meter.ReadyAt(&l.Rule, now, 0, l.charge(amount)+l.headroom(p)) > now {
-		return false
+	g.limit = only
+	g.wait, g.left = e.meter.Try(&only.Rule, now, n+only.headroom(p), min(n, int64(cost)))
+	if g.wait == 0 || !waits {
+		s.domain.count(cost, g.wait == 0)
 	}
-	e.meter.Take(&l.Rule, now, l.charge(amount))
-	s.domain.allowed++
-	return true
+	s.domain.Unlock()
+	return g
 }
 
 // expand returns the key's lane, making one if need be.
-func (l *Limiter) expand(s *keys, key string) *keyLane {
+func (l *Limiter) expand(s *keys, key shard.Key) *keyLane {
 	e := s.entries.Get(key)
 	if e != nil && e.lane != nil {
 		return e.lane
 	}
-	k := &keyLane{owner: owner{name: strings.Clone(key)}}
+	k := new(keyLane)
 	k.lane = lane{domain: s.domain, owner: &k.owner}
 	if e == nil {
-		e = new(entry)
-		s.entries.Put(k.owner.name, e)
+		e = s.entries.Add(key)
 		k.own = regate(0, nil, s.limitsOf(key))
 	} else {
 		k.own = []*limitGate{{limit: s.only, meter: e.meter}}
@@ -106,7 +104,18 @@ func (l *Limiter) expand(s *keys, key string) *keyLane {
 	return k
 }
 
-func (s *keys) limitsOf(key string) []*limit {
+// lockLane returns the key's lane for a call at the given time, with its domain locked.
+func (l *Limiter) lockLane(now int64, key string) *keyLane {
+	hashed := shard.KeyOf(key)
+	k := l.expand(l.lock(hashed), hashed)
+	if k.owner.name != key {
+		k.owner.name = strings.Clone(key) // the caller's string may pin a larger one
+	}
+	k.lastUsed = max(k.lastUsed, now)
+	return k
+}
+
+func (s *keys) limitsOf(key shard.Key) []*limit {
 	if limits, ok := s.overrides[key]; ok {
 		return limits
 	}
@@ -115,6 +124,15 @@ func (s *keys) limitsOf(key string) []*limit {
 
 func (l *Limiter) planFor(k *keyLane) *plan {
 	return newPlan(&l.engine, nil, slices.Concat(k.own, l.globalGates))
+}
+
+// now reads the clock, and sweeps if that is due.
+func (l *Limiter) now() int64 {
+	now := l.clock.now()
+	if l.sweep.Due(now) {
+		l.sweepBy(&l.sweep, now, now)
+	}
+	return now
 }
 
 // sweepBy forgets, in the shards whose turn has come, the keys long at rest by until.
@@ -138,7 +156,7 @@ func (l *Limiter) sweepReplay(now int64) {
 func (s *keys) forget(since int64) {
 	s.domain.Lock()
 	defer s.domain.Unlock()
-	s.entries.Sweep(func(_ string, e *entry) bool {
+	s.entries.Sweep(func(e *entry) bool {
 		k := e.lane
 		if k == nil {
 			return e.meter.Rested(&s.only.Rule, since)
@@ -205,19 +223,20 @@ func (l *Limiter) SetKeyLimits(key string, limits ...quota.Limit) error {
 	if err != nil {
 		return fmt.Errorf("throttle: SetKeyLimits: %w", err)
 	}
-	s := l.lock(key)
+	hashed := shard.KeyOf(key)
+	s := l.lock(hashed)
 	defer s.domain.Unlock()
 	if len(next) == 0 {
-		delete(s.overrides, key)
+		delete(s.overrides, hashed)
 	} else {
 		if s.overrides == nil {
-			s.overrides = make(map[string][]*limit)
+			s.overrides = make(map[shard.Key][]*limit)
 		}
-		s.overrides[strings.Clone(key)] = next
+		s.overrides[hashed] = next
 	}
-	if s.entries.Get(key) != nil {
-		now, k := l.clock.now(), l.expand(s, key)
-		k.own = regate(now, k.own, s.limitsOf(key))
+	if s.entries.Get(hashed) != nil {
+		now, k := l.clock.now(), l.expand(s, hashed)
+		k.own = regate(now, k.own, s.limitsOf(hashed))
 		l.reschedule(now, s.domain, k)
 	}
 	return nil

@@ -53,7 +53,12 @@ func NewLimiter(options ...LimiterOption) (*Limiter, error) {
 // Allow spends cost from key's limits if they have room now and nobody waits
 // ahead. A cost of 0 spends nothing, and tells whether a cost of 1 would pass.
 func (l *Limiter) Allow(key string, cost int) Decision {
-	return l.decide(context.Background(), l.clock.now(), query{key: key, cost: cost})
+	now := l.now()
+	g := l.glance(now, shard.KeyOf(key), cost, PriorityNormal, false)
+	if g.limit != nil && l.hook == nil {
+		return g.decision() // passing a Decision up through calls costs a fifth of the time
+	}
+	return l.decide(context.Background(), now, query{key: key, cost: cost}, g)
 }
 
 // AllowContext is [Limiter.Allow] with a context, for its priority and to bound
@@ -62,7 +67,8 @@ func (l *Limiter) AllowContext(ctx context.Context, key string, cost int) Decisi
 	if ctx.Err() != nil {
 		return Decision{Err: contextError(ctx)}
 	}
-	return l.decide(ctx, l.clock.now(), query{key: key, cost: cost, priority: settingsOf(ctx).priority})
+	now, p := l.now(), settingsOf(ctx).priority
+	return l.decide(ctx, now, query{key: key, cost: cost, priority: p}, l.glance(now, shard.KeyOf(key), cost, p, false))
 }
 
 // AllowAt is [Limiter.Allow] at a given time, for tests and replays. A time
@@ -79,7 +85,8 @@ func (l *Limiter) AllowAt(t time.Time, key string, cost int) Decision {
 		return Decision{Err: fmt.Errorf("throttle: AllowAt: %v is before 1970 or over a century away", t)}
 	}
 	l.sweepReplay(now)
-	return l.decide(context.Background(), now, query{key: key, cost: cost, replay: true})
+	g := l.glance(now, shard.KeyOf(key), cost, PriorityNormal, false)
+	return l.decide(context.Background(), now, query{key: key, cost: cost, replay: true}, g)
 }
 
 // Wait blocks until key's limits have room for cost, and spends it. It fails at
@@ -105,7 +112,7 @@ func (l *Limiter) Reserve(ctx context.Context, key string, cost int) (*Reservati
 	return r, err
 }
 
-// reserve returns no reservation if none is needed: see keys.takeAtOnce.
+// reserve returns no reservation if the caller would only wait for it, and need not.
 func (l *Limiter) reserve(ctx context.Context, key string, cost int, handedOut bool) (*Reservation, error) {
 	amount, err := loadOf(cost)
 	if err != nil {
@@ -114,34 +121,33 @@ func (l *Limiter) reserve(ctx context.Context, key string, cost int, handedOut b
 	if ctx.Err() != nil {
 		return nil, contextError(ctx)
 	}
-	set, now := settingsOf(ctx), l.clock.now()
-	if l.sweep.Due(now) {
-		l.sweepBy(&l.sweep, now, now)
-	}
-	s := l.lock(key)
-	if !handedOut && (cost == 0 || s.takeAtOnce(now, key, amount, set.priority)) {
-		s.domain.Unlock()
-		l.allowedEvent(ctx, key)
+	set, now := settingsOf(ctx), l.now()
+	if !handedOut && cost == 0 {
 		return nil, nil
 	}
-	k := l.expand(s, key)
+	if !handedOut {
+		if g := l.glance(now, shard.KeyOf(key), cost, set.priority, true); g.limit != nil && g.wait == 0 {
+			l.allowedEvent(ctx, key)
+			return nil, nil
+		}
+	}
+	k := l.lockLane(now, key)
 	if !handedOut && k.hasSlots() {
-		s.domain.Unlock()
+		k.domain.Unlock()
 		return nil, errNeedsReserve
 	}
 
 	r := &Reservation{ctx: ctx, stop: func() bool { return false }}
 	c := &r.claim
-	*c = claim{domain: s.domain, owner: &k.owner, load: amount, priority: set.priority}
+	*c = claim{domain: k.domain, owner: &k.owner, load: amount, priority: set.priority}
 	c.bound(ctx, &l.engine, now, set.maxWaitOr(l.maxWait))
 	if cost == 0 {
 		c.state, c.plan = granted, &plan{}
 	} else {
 		k.admit(now, c)
 	}
-	k.lastUsed = max(k.lastUsed, now)
 	rejected := c.state == refused
-	s.domain.Unlock()
+	k.domain.Unlock()
 	if rejected {
 		return nil, r.Wait()
 	}

@@ -24,16 +24,17 @@ func (l *Limiter) Middleware(keyOf func(*http.Request) string) func(http.Handler
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			ctx, v := r.Context(), new(visit)
-			q := query{cost: 1, priority: settingsOf(ctx).priority, visit: v}
+			var key string
 			if keyOf != nil {
-				q.key = keyOf(r)
+				key = keyOf(r)
 			}
+			q := query{key: key, cost: 1, priority: settingsOf(ctx).priority, visit: v}
 			defer func() {
 				if v.claim != nil {
 					v.claim.end(ctx, done)
 				}
 			}()
-			d := l.decide(ctx, l.clock.now(), q)
+			d := l.decide(ctx, l.now(), q, glance{})
 			v.describe(w.Header())
 			switch {
 			case d.OK:

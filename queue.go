@@ -251,9 +251,14 @@ func (ln *lane) replan(now int64, p *plan) {
 
 // evict refuses a waiter. The caller serves the domain.
 func (ln *lane) evict(now int64, c *claim, cause error, h hold) {
+	ln.withdraw(now, c)
+	c.refuse(cause, h)
+}
+
+// withdraw takes a waiter out, and moves up those behind it.
+func (ln *lane) withdraw(now int64, c *claim) {
 	wasHead := ln.head() == c
 	ln.remove(now, c)
-	c.refuse(cause, h)
 	if wasHead {
 		ln.advance(now)
 	}

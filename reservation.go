@@ -8,31 +8,33 @@ import (
 // claim is one call's bid for room: waiting, then granted, then released; or
 // refused; or cancelled on the way. Its domain's lock guards it.
 type claim struct {
-	domain   *domain
-	owner    *owner
-	load     load
-	priority Priority
-	// deadline is the latest time to start, or never.
-	deadline  int64
-	byContext bool // the deadline is the context's
-	attempt   int
-	trip      *trip // nil unless it is an HTTP call
-
-	state    state
-	requeued bool // a store sent it back
-	lane     *lane
-	seq      uint64
-	arrived  int64
-
-	// While it waits.
+	// What a cancel touches comes first: in a long queue it is not in the cache.
+	domain     *domain
+	lane       *lane
 	prev, next *claim
 	wake       chan struct{}
-	joined     int64 // when it was queued, until its goroutine has taken note
+	load       load
+	deadline   int64 // the latest time to start, or never
 	queuedAt   int64 // when it last entered or left a lane
 	waited     time.Duration
-	hold       hold
-	notice     hold  // a stall for its goroutine to announce
-	cause      error // why it was refused
+	shared     *sharedGrant
+	state      state
+	priority   Priority
+	byContext  bool // the deadline is the context's
+	requeued   bool // a store sent it back
+	asking     bool // the store has yet to answer
+
+	owner   *owner
+	trip    *trip // nil unless it is an HTTP call
+	attempt int
+	seq     uint64
+	arrived int64
+
+	// While it waits.
+	joined int64 // when it was queued, until its goroutine has taken note
+	hold   hold
+	notice hold  // a stall for its goroutine to announce
+	cause  error // why it was refused
 
 	// Once granted.
 	plan      *plan
@@ -40,8 +42,6 @@ type claim struct {
 	weight    int64
 	marks     []int64
 	markSpace [6]int64
-	asking    bool // the store has yet to answer
-	shared    *sharedGrant
 }
 
 type state uint8
@@ -51,6 +51,7 @@ const (
 	waiting
 	granted
 	refused
+	cancelled
 )
 
 // bound sets the claim's deadline from the context and the wait it has left.
@@ -102,113 +103,29 @@ func (c *claim) endLocked(how ending) *sharedGrant {
 	now := c.domain.engine.clock.now()
 	switch c.state {
 	case waiting:
-		c.lane.evict(now, c, context.Canceled, c.hold)
+		c.lane.withdraw(now, c)
 	case granted:
 		c.releaseLocked(now, how)
-		c.refuse(context.Canceled, hold{})
 	default:
 		return nil
 	}
+	c.state = cancelled
+	c.signal()
 	c.domain.serve(now)
 	shared := c.shared
 	c.shared = nil
 	return shared
 }
 
-// acquire blocks until an admitted claim is granted, by the store too if there
-// is one. After an error the claim holds nothing.
-func (c *claim) acquire(ctx context.Context) (err error) {
-	w := wait{claim: c}
-	ok := false
-	defer func() {
-		if !ok { // a hook may have panicked
-			c.end(ctx, unsent)
-		}
-	}()
-	for confirmed := false; err == nil && !confirmed; {
-		if err = w.await(ctx); err == nil {
-			confirmed, err = c.confirm(ctx)
-		}
-	}
-	w.finish(ctx, err)
-	ok = err == nil
-	return err
-}
-
-// wait is one stay in the queue, as its goroutine sees it.
-type wait struct {
-	*claim
-	began    int64 // 0 until it has had to wait
-	left     int64 // when it left the queue; 0 while it is there
-	promised int64 // the end that was announced
-	seen     hold
-	depth    int
-	timer    *time.Timer
-}
-
-// await returns when the claim has left the queue.
-func (w *wait) await(ctx context.Context) error {
-	d := w.domain
-	for {
-		d.Lock()
-		now := d.engine.clock.now()
-		if w.state == waiting && now >= w.deadline && !w.byContext {
-			w.lane.catchUp(now)
-			if w.state == waiting {
-				w.lane.evict(now, w.claim, ErrWaitTooLong, w.hold)
-				d.serve(now)
-			}
-		}
-		state, cause, notice, joined := w.state, w.cause, w.notice, w.joined
-		w.seen, w.depth, w.left = w.hold, w.owner.depth(), 0
-		w.notice, w.joined = hold{}, 0
-		if state != waiting {
-			w.left = w.queuedAt
-		} else if w.wake == nil {
-			w.wake = make(chan struct{}, 1)
-		}
-		d.Unlock()
-
-		if w.began == 0 && joined != 0 {
-			w.begin(ctx, now, joined)
-		}
-		switch {
-		case ctx.Err() != nil:
-			return w.contextError(ctx)
-		case state == granted:
-			return nil
-		case state != waiting:
-			return w.refusal(cause, w.seen)
-		case notice.holds():
-			w.announce(ctx, now, notice)
-		}
-
-		var expired <-chan time.Time
-		if w.deadline != never && !w.byContext {
-			if w.timer == nil {
-				w.timer = time.NewTimer(time.Duration(w.deadline - now))
-			} else {
-				w.timer.Reset(time.Duration(w.deadline - now))
-			}
-			expired = w.timer.C
-		}
-		select {
-		case <-w.wake:
-		case <-ctx.Done():
-		case <-expired:
-		}
-	}
-}
-
 // Reservation is a place in a [Limiter]'s queue, and then the room it was
 // granted. Its methods are safe for concurrent use.
 type Reservation struct {
-	claim claim
-	ctx   context.Context
-	stop  func() bool // ends the watch on ctx
+	ctx  context.Context
+	stop func() bool // ends the watch on ctx
 
 	// Guarded by the domain's lock.
 	waiting, ended, permitted bool
+	claim                     claim
 	err                       error
 	others                    chan struct{} // for calls of Wait beside the first
 }
@@ -235,7 +152,7 @@ func (r *Reservation) Wait() error {
 }
 
 func (r *Reservation) wait() {
-	err := error(context.Canceled) // stands if a hook panics
+	err := context.Canceled // stands if a hook panics
 	defer func() {
 		if r.conclude(err) {
 			r.claim.domain.engine.allowedEvent(r.ctx, r.claim.owner.name)

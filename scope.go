@@ -184,9 +184,9 @@ func (s *scope) join(t *trip) *routeLane {
 }
 
 // regroup moves the waiters that replies have shown to belong in another lane.
-func (s *scope) regroup(now int64, quota *learnGate) {
+func (s *scope) regroup(now int64) {
 	for _, from := range slices.Clone(s.busy) {
-		if head := from.head(); head == nil || head.trip.lane.quota != quota {
+		if from.size == 0 {
 			continue
 		}
 		from.each(func(c *claim) {

@@ -75,7 +75,11 @@ func (l *RateLimiter) lock() {
 func (l *RateLimiter) Allow() bool {
 	l.lock()
 	// Reading the clock under the lock keeps callers' times in order.
-	ok := l.allowLocked(instant{ns: l.clock.now()}, 1)
+	now := instant{ns: l.clock.now()}
+	ok, decided := l.bucket.takeOne(now)
+	if !decided {
+		ok = l.allowLocked(now, 1)
+	}
 	l.domain.Unlock()
 	return ok
 }

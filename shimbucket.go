@@ -58,6 +58,24 @@ func (b *bucket) level(at instant, owed float64) float64 {
 	return tokens
 }
 
+// takeOne decides the usual call without a division: nobody waits, and the
+// bucket is either full or clearly short of a token.
+func (b *bucket) takeOne(now instant) (ok, decided bool) {
+	if b.line != nil || b.last.sec != 0 || now.ns < b.last.ns || !(b.limit > 0 && b.limit < rate.Inf) || b.burst < 1 {
+		return false, false
+	}
+	const slack = 2 // nanoseconds, far more than rounding can make up
+	elapsed, perNano := float64(now.ns-b.last.ns), float64(b.limit)*1e-9
+	switch full := float64(b.burst); {
+	case b.tokens+(elapsed*0.999-slack)*perNano >= full:
+		b.tokens, b.last, b.lastEvent = full-1, now, now
+		return true, true
+	case b.tokens+(elapsed*1.001+slack)*perNano < 1:
+		return false, true
+	}
+	return false, false
+}
+
 // timeFor is how long the bucket takes to make up for missing tokens, if any.
 func (b *bucket) timeFor(missing float64) time.Duration {
 	if missing <= 0 {

@@ -74,7 +74,7 @@ func (l *Limiter) Stats() (s LimiterStats) {
 	})
 	for i := range l.shards {
 		l.domains[i].Lock()
-		s.Keys += len(l.shards[i].entries.All())
+		s.Keys += l.shards[i].entries.Len()
 		l.domains[i].Unlock()
 	}
 	return s

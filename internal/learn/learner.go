@@ -24,7 +24,7 @@ const (
 	maxTrackers = 16
 	// drainGap separates calls that waited out a pause, so they leave in order.
 	drainGap = int64(10 * time.Microsecond)
-	// maxQuotaJitter is small because a quota's reset is a race: among clients
+	// maxQuotaJitter is small because a contested reset is a race: among clients
 	// that share it, one that comes back seconds late finds nothing left.
 	maxQuotaJitter = 100 * time.Millisecond
 )
@@ -332,7 +332,11 @@ func (l *Learner) refused(now int64, t Ticket, r *Reply, spent *tracker) bool {
 	if spent != nil && floor > 0 {
 		// The headers explain it, so there is no rate to find.
 		floor = distrust(floor, r.Refusals)
-		return l.hold(now, floor, floor+rand.N(min(floor/10, maxQuotaJitter)+1), name, true)
+		jittered := l.config.Jitter(floor)
+		if spent.rivals.present() || r.Refusals > 0 {
+			jittered = floor + rand.N(min(floor/10, maxQuotaJitter)+1)
+		}
+		return l.hold(now, floor, jittered, name, true)
 	}
 	pause, fresh := l.pacer.refused(t, l.seq, floor, r)
 	if !fresh && floor == 0 {

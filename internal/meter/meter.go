@@ -84,6 +84,19 @@ func (m *Meter) Take(r *Rule, now, n int64) {
 	m.at = now
 }
 
+// Try takes n units if need of them fit. It returns the nanoseconds until they
+// do, which is 0 if they did, and what remains.
+func (m *Meter) Try(r *Rule, now, need, n int64) (wait, remaining int64) {
+	if r.Algorithm == TokenBucket && n > 0 && now >= m.at && m.debt(r, now) == 0 {
+		m.at, m.spent = now, float64(n)*float64(r.Period) // a full bucket needs no division
+		return 0, r.Burst - n
+	}
+	if wait = m.ReadyAt(r, now, 0, need) - now; wait == 0 && n > 0 {
+		m.Take(r, now, n)
+	}
+	return wait, m.Remaining(r, now)
+}
+
 // Mark identifies the latest Take to Refund.
 func (m *Meter) Mark(r *Rule) int64 {
 	if r.Algorithm == TokenBucket {

@@ -1,85 +1,119 @@
-// Package shard is a map split among locks, whose idle entries are swept out by
-// later calls rather than by a goroutine.
 package shard
 
 import (
 	"hash/maphash"
-	"maps"
-	"sync/atomic"
-	"time"
+	"iter"
+	"math/bits"
+	"slices"
 )
 
-const (
-	// Count is the number of shards.
-	Count = 64
+var seeds = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
 
-	// Period is the time in which a busy table sweeps every shard once.
-	Period = 32 * time.Second
+// Key stands for a string: 128 bits of hash, seeded by this process, so that two
+// strings never meet in practice. Not keeping the text saves memory, a cache miss
+// and holding on to secrets.
+type Key struct{ a, b uint64 }
 
-	step = int64(Period) / Count
-	// catchUp bounds the shards that one call sweeps after a quiet spell.
-	catchUp = 16
-)
-
-// Schedule says which shards are due for a sweep. The zero Schedule is ready.
-type Schedule struct {
-	next   atomic.Int64
-	cursor atomic.Uint32
+// KeyOf returns the key of text.
+func KeyOf(text string) Key {
+	return Key{maphash.String(seeds[0], text), maphash.String(seeds[1], text)}
 }
 
-// Due reports cheaply whether Sweep has anything to do.
-func (s *Schedule) Due(now int64) bool { return now >= s.next.Load() }
+// Shard returns the key's shard.
+func (k Key) Shard() int { return int(k.a % Count) }
 
-// Started reports whether Sweep has ever run.
-func (s *Schedule) Started() bool { return s.next.Load() != 0 }
+func (k Key) tag() uint32 { return uint32(k.a >> 32) }
 
-// Sweep calls sweep for the shards whose turn has come.
-func (s *Schedule) Sweep(now int64, sweep func(shard int)) {
-	for range catchUp {
-		next := s.next.Load()
-		if now < next || !s.next.CompareAndSwap(next, max(next, now-int64(Period))+step) {
-			return
+// Table maps millions of keys to small values. Unlike a Go map of pointers it
+// keeps each value beside its key, which saves a cache miss on every look-up and
+// lets a sweep read memory in order. The zero Table is empty. The caller locks.
+//
+// Pointers to values are good until the next Add or Sweep.
+type Table[V any] struct {
+	records []record[V]
+	slots   []slot // open addressing; a power of two, at most three quarters full
+}
+
+type record[V any] struct {
+	key   Key
+	value V
+}
+
+type slot struct {
+	tag    uint32
+	record uint32 // from 1; 0 for a free slot
+}
+
+// Len returns the number of keys.
+func (t *Table[V]) Len() int { return len(t.records) }
+
+// Get returns the value of key, or nil.
+func (t *Table[V]) Get(key Key) *V {
+	if len(t.slots) == 0 {
+		return nil
+	}
+	mask := uint32(len(t.slots) - 1)
+	for i := key.tag() & mask; t.slots[i].record != 0; i = (i + 1) & mask {
+		if s := t.slots[i]; s.tag == key.tag() && t.records[s.record-1].key == key {
+			return &t.records[s.record-1].value
 		}
-		sweep(int(s.cursor.Add(1) % Count))
+	}
+	return nil
+}
+
+// Add adds a key that is not in the table, and returns its zero value.
+func (t *Table[V]) Add(key Key) *V {
+	t.records = append(t.records, record[V]{key: key})
+	if old := t.slots; 4*len(t.records) > 3*len(old) {
+		t.makeSlots()
+		for _, s := range old {
+			if s.record != 0 {
+				t.place(s)
+			}
+		}
+	}
+	t.place(slot{key.tag(), uint32(len(t.records))})
+	return &t.records[len(t.records)-1].value
+}
+
+// All yields every key with its value.
+func (t *Table[V]) All() iter.Seq2[Key, *V] {
+	return func(yield func(Key, *V) bool) {
+		for i := 0; i < len(t.records) && yield(t.records[i].key, &t.records[i].value); {
+			i++
+		}
 	}
 }
 
-var seed = maphash.MakeSeed()
-
-// Of returns the shard of a key.
-func Of(key string) int { return int(Hash(key) % Count) }
-
-// Hash hashes text with a seed of this process.
-func Hash(text string) uint64 { return maphash.String(seed, text) }
-
-// Map is a map that gives memory back when most of its entries are gone, which
-// a Go map does not. The zero Map is empty. The caller locks.
-type Map[K comparable, V any] struct {
-	entries map[K]V
-	peak    int
+// Sweep deletes the keys for which idle returns true, and gives memory back.
+func (t *Table[V]) Sweep(idle func(*V) bool) {
+	kept := 0
+	for i := range t.records {
+		if !idle(&t.records[i].value) {
+			t.records[kept] = t.records[i]
+			kept++
+		}
+	}
+	if kept == len(t.records) {
+		return
+	}
+	clear(t.records[kept:])
+	if t.records = t.records[:kept]; kept < cap(t.records)/2 {
+		t.records = slices.Concat(t.records)
+	}
+	t.makeSlots()
+	for i := range t.records {
+		t.place(slot{t.records[i].key.tag(), uint32(i + 1)})
+	}
 }
 
-// Get returns the value of key, or the zero V.
-func (m *Map[K, V]) Get(key K) V { return m.entries[key] }
+func (t *Table[V]) makeSlots() { t.slots = make([]slot, 1<<bits.Len(uint(len(t.records)*4/3))) }
 
-// All returns the entries, for reading.
-func (m *Map[K, V]) All() map[K]V { return m.entries }
-
-// Put sets the value of key.
-func (m *Map[K, V]) Put(key K, value V) {
-	if m.entries == nil {
-		m.entries = make(map[K]V)
+func (t *Table[V]) place(s slot) {
+	mask := uint32(len(t.slots) - 1)
+	i := s.tag & mask
+	for t.slots[i].record != 0 {
+		i = (i + 1) & mask
 	}
-	m.entries[key] = value
-}
-
-// Sweep deletes the entries for which idle returns true.
-func (m *Map[K, V]) Sweep(idle func(K, V) bool) {
-	m.peak = max(m.peak, len(m.entries))
-	maps.DeleteFunc(m.entries, idle)
-	if len(m.entries) < m.peak/2 {
-		kept := make(map[K]V, len(m.entries))
-		maps.Copy(kept, m.entries)
-		m.entries, m.peak = kept, len(kept)
-	}
+	t.slots[i] = s
 }

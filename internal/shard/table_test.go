@@ -1,49 +1,42 @@
 package shard
 
 import (
-	"runtime"
+	"math/rand/v2"
+	"strconv"
 	"testing"
-	"time"
 
-	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
-func TestScheduleSweepsEachShardOnceAPeriod(t *testing.T) {
-	var s Schedule
-	var swept [Count]int
-	run := func(from, to, by time.Duration) {
-		swept = [Count]int{}
-		for now := from; now < to; now += by {
-			s.Sweep(int64(now), func(i int) { swept[i]++ })
+func TestTableAgreesWithAMap(t *testing.T) {
+	dice := rand.New(rand.NewPCG(1, 2))
+	var table Table[int]
+	model := map[Key]int{}
+	for step := range 50_000 {
+		key := KeyOf(strconv.Itoa(dice.IntN(3000)))
+		value := table.Get(key)
+		want, known := model[key]
+		require.Equal(t, known, value != nil, "step %d", step)
+		if !known {
+			value = table.Add(key)
+		}
+		require.Equal(t, want, *value)
+		*value, model[key] = step, step
+
+		if dice.IntN(500) == 0 {
+			oldest := step - dice.IntN(2000) + 100
+			table.Sweep(func(v *int) bool { return *v < oldest })
+			for k, v := range model {
+				if v < oldest {
+					delete(model, k)
+				}
+			}
+			got := map[Key]int{}
+			for k, v := range table.All() {
+				got[k] = *v
+			}
+			require.Equal(t, model, got)
+			require.LessOrEqual(t, len(table.slots), max(3*len(model), 1), "memory follows the keys")
 		}
 	}
-	assert.False(t, s.Started())
-	run(0, 3*Period, 10*time.Millisecond)
-	assert.True(t, s.Started())
-	for i := range swept {
-		assert.Equal(t, 3, swept[i], "shard %d", i)
-	}
-
-	run(time.Hour, time.Hour+1, 1)
-	assert.Contains(t, swept, 0, "one call does not pay for a whole round")
-	run(2*time.Hour, 2*time.Hour+Count/catchUp, 1)
-	assert.NotContains(t, swept, 0, "a few calls do")
-}
-
-func TestMapGivesMemoryBack(t *testing.T) {
-	heap := func() int64 {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return int64(stats.HeapAlloc)
-	}
-	var m Map[int, int]
-	empty := heap()
-	for i := range 100_000 {
-		m.Put(i, -i)
-	}
-	full := heap()
-	m.Sweep(func(key, _ int) bool { return key != 7 })
-	assert.Less(t, heap()-empty, (full-empty)/10)
-	assert.Equal(t, map[int]int{7: -7}, m.All())
 }

@@ -1,0 +1,49 @@
+package shard
+
+import (
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestScheduleSweepsEachShardOnceAPeriod(t *testing.T) {
+	var s Schedule
+	var swept [Count]int
+	run := func(from, to, by time.Duration) {
+		swept = [Count]int{}
+		for now := from; now < to; now += by {
+			s.Sweep(int64(now), func(i int) { swept[i]++ })
+		}
+	}
+	assert.False(t, s.Started())
+	run(0, 3*Period, 10*time.Millisecond)
+	assert.True(t, s.Started())
+	for i := range swept {
+		assert.Equal(t, 3, swept[i], "shard %d", i)
+	}
+
+	run(time.Hour, time.Hour+1, 1)
+	assert.Contains(t, swept, 0, "one call does not pay for a whole round")
+	run(2*time.Hour, 2*time.Hour+Count/catchUp, 1)
+	assert.NotContains(t, swept, 0, "a few calls do")
+}
+
+func TestMapGivesMemoryBack(t *testing.T) {
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	var m Map[int, int]
+	empty := heap()
+	for i := range 100_000 {
+		m.Put(i, -i)
+	}
+	full := heap()
+	m.Sweep(func(key, _ int) bool { return key != 7 })
+	assert.Less(t, heap()-empty, (full-empty)/10)
+	assert.Equal(t, map[int]int{7: -7}, m.All())
+}
