@@ -175,7 +175,7 @@ func (c *call) pause(now int64, h hold) (err error) {
 func (c *call) judge() {
 	c.verdict, c.report = providers.Verdict{}, quota.Report{RetryAfter: quota.Unknown, Readings: c.readings[:0]}
 	if c.resp != nil {
-		c.report.Parse(c.resp.Header, time.Now())
+		c.api.Parse(&c.report, c.resp.Header, time.Now())
 		c.verdict = c.api.Judge(c.resp, &c.report)
 		c.verdict.Wait = min(max(c.verdict.Wait, 0), learn.MaxPause)
 	}

@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"hash/maphash"
 	"slices"
 	"strings"
 	"time"
@@ -50,8 +49,6 @@ type routeLane struct {
 	lastUsed int64
 }
 
-var scopeSeed = maphash.MakeSeed()
-
 // lockScope returns the scope, with its domain locked.
 func (t *Transport) lockScope(now int64, a *api, id providers.Scope) *scope {
 	if t.sweep.Due(now) {
@@ -59,11 +56,11 @@ func (t *Transport) lockScope(now int64, a *api, id providers.Scope) *scope {
 	}
 	// Only the hash is kept. Were two ever equal, they would merely share limits.
 	const odd = 0x9e3779b97f4a7c15
-	key := uint64(a.index)
+	key := shard.Key(a.index)
 	for _, part := range [...]string{id.Host, id.Credential, id.Account} {
-		key = key*odd + maphash.String(scopeSeed, part)
+		key = key*odd + shard.KeyOf(part)
 	}
-	i := key % shard.Count
+	i := key.Shard()
 	t.domains[i].Lock()
 	s := t.shards[i].Get(key)
 	if s == nil {
@@ -222,7 +219,7 @@ func (s *scope) outrank(now int64, p *plan, name string) {
 func (t *Transport) forget(now int64, i int) {
 	t.domains[i].Lock()
 	defer t.domains[i].Unlock()
-	t.shards[i].Sweep(func(_ uint64, s *scope) bool { return s.forget(now) })
+	t.shards[i].Sweep(func(_ shard.Key, s *scope) bool { return s.forget(now) })
 }
 
 // forget drops what is idle and has no pause or unexpired spending, and reports

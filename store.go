@@ -66,10 +66,12 @@ type sharedGrant struct {
 
 // settle ends the grant, if there is one. It does so even if ctx has ended.
 func (s *sharedGrant) settle(ctx context.Context, c *claim, how settlement) {
-	if s == nil {
-		return
+	if s != nil {
+		s.send(ctx, c.domain.engine, how) // apart, so that how is allocated only here
 	}
-	e := c.domain.engine
+}
+
+func (s *sharedGrant) send(ctx context.Context, e *engine, how settlement) {
 	how.Ticket = s.answer.Ticket
 	if health := e.store.Settle(context.WithoutCancel(ctx), &s.claim, &how); health.Down != nil || health.Corrupt != nil {
 		e.noteHealth(ctx, health)

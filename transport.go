@@ -21,7 +21,7 @@ import (
 type Transport struct {
 	engine
 	apis        []*api
-	shards      [shard.Count]shard.Map[uint64, *scope]
+	shards      [shard.Count]shard.Map[shard.Key, *scope]
 	globalGates []*limitGate
 
 	sent, throttled, retried, refused atomic.Int64

@@ -64,6 +64,7 @@ func GitHub() Provider {
 		Limits: limits,
 		Scope:  githubScope,
 		Route:  githubRoute,
+		Parse:  githubParse,
 		Judge:  githubJudge,
 	}
 }

@@ -43,6 +43,9 @@ type API struct {
 	// Route says what a request draws on. Without it, every request draws on all
 	// of Limits, and the transport finds out from replies which paths share a quota.
 	Route func(*http.Request) Route
+	// Parse reads a reply's headers into the report. The default, which knows
+	// every common dialect, is [quota.Report.Parse].
+	Parse func(report *quota.Report, h http.Header, now time.Time)
 	// Judge says what a reply means. The response has its Request and a Body. The
 	// report holds what the headers say, and Judge may correct it before the
 	// transport learns from it. The default is [DefaultJudge].

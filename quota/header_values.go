@@ -8,6 +8,8 @@ import (
 	"unicode"
 
 	"github.com/throttle/throttle/internal/meter"
+
+	"github.com/throttle/throttle/internal/httpdate"
 )
 
 const digits = "0123456789"
@@ -41,15 +43,7 @@ func cutItem(s string) (item, rest string) {
 }
 
 func endsInWeekday(s string) bool {
-	return isWeekday(s[max(len(s)-3, 0):]) || strings.HasSuffix(s, "day")
-}
-
-func isWeekday(s string) bool {
-	switch s {
-	case "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun":
-		return true
-	}
-	return false
+	return httpdate.IsWeekday(s[max(len(s)-3, 0):]) || strings.HasSuffix(s, "day")
 }
 
 func startsWithThousands(s string) bool { return len(s)-len(strings.TrimLeft(s, digits)) == 3 }

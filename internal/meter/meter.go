@@ -93,6 +93,8 @@ func (m *Meter) Try(r *Rule, now, need, n int64) (wait, remaining int64) {
 	}
 	if wait = m.ReadyAt(r, now, 0, need) - now; wait == 0 && n > 0 {
 		m.Take(r, now, n)
+	} else if wait > 0 && need == 1 {
+		return wait, 0
 	}
 	return wait, m.Remaining(r, now)
 }

@@ -7,22 +7,20 @@ import (
 	"slices"
 )
 
-var seeds = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
+var seed = maphash.MakeSeed()
 
-// Key stands for a string: 128 bits of hash, seeded by this process, so that two
-// strings never meet in practice. Not keeping the text saves memory, a cache miss
-// and holding on to secrets.
-type Key struct{ a, b uint64 }
+// Key stands for a string: its hash, seeded by this process. Not keeping the text
+// saves memory, a cache miss and holding on to secrets. With ten million keys in
+// use, a new one is taken for another once in 10^12 times.
+type Key uint64
 
 // KeyOf returns the key of text.
-func KeyOf(text string) Key {
-	return Key{maphash.String(seeds[0], text), maphash.String(seeds[1], text)}
-}
+func KeyOf(text string) Key { return Key(maphash.String(seed, text)) }
 
 // Shard returns the key's shard.
-func (k Key) Shard() int { return int(k.a % Count) }
+func (k Key) Shard() int { return int(k % Count) }
 
-func (k Key) tag() uint32 { return uint32(k.a >> 32) }
+func (k Key) tag() uint32 { return uint32(k >> 32) }
 
 // Table maps millions of keys to small values. Unlike a Go map of pointers it
 // keeps each value beside its key, which saves a cache miss on every look-up and

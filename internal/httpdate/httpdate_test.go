@@ -1,4 +1,4 @@
-package quota
+package httpdate
 
 import (
 	"math/rand/v2"
@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// FuzzParseFixedDate holds the fast parser to the standard library's.
-func FuzzParseFixedDate(f *testing.F) {
+// FuzzParse holds the fast parser to the standard library's.
+func FuzzParse(f *testing.F) {
 	rng := rand.New(rand.NewPCG(3, 4))
 	for range 100 {
 		date := []byte(time.Unix(rng.Int64N(1<<33), 0).UTC().Format(http.TimeFormat))
@@ -24,7 +24,7 @@ func FuzzParseFixedDate(f *testing.F) {
 	f.Add("Tue, 01 anF 2028 12:00:00 GMT")
 	f.Fuzz(func(t *testing.T, s string) {
 		want, err := time.Parse(http.TimeFormat, s)
-		got, ok := parseFixedDate(s)
+		got, ok := Parse(s)
 		if ok {
 			require.NoError(t, err)
 			require.Equal(t, want, got)
