@@ -34,12 +34,17 @@ func (c *clock) at(t time.Time) int64 {
 
 func (c *clock) time(at int64) time.Time { return c.base.Add(time.Duration(at - c.epoch)) }
 
-// noteSleep compares the two clocks. Small differences are the wall clock being set.
-func (c *clock) noteSleep(now int64, wall time.Time) {
+// noteSleep compares the two clocks, and reports whether the machine has slept
+// since the last look. Small differences are the wall clock being set.
+func (c *clock) noteSleep() bool {
 	const noise = int64(10 * time.Second)
-	if missed := wall.UnixNano() - now; missed > c.slept.Load()+noise {
-		c.slept.Store(missed)
+	wall := time.Now()
+	missed := wall.UnixNano() - c.at(wall)
+	if missed <= c.slept.Load()+noise {
+		return false
 	}
+	c.slept.Store(missed)
+	return true
 }
 
 // plus adds a duration to a time without overflow.

@@ -41,6 +41,9 @@ type hold struct {
 
 func (h hold) holds() bool { return h.until != 0 }
 
+// byServer reports whether the hold ends by a server's clock, which never sleeps.
+func (h hold) byServer() bool { return h.reason == ReasonPause || h.reason == ReasonQuota }
+
 // outlasts reports whether h says more than g about when a claim can go.
 func (h hold) outlasts(g hold) bool {
 	return h.holds() && (!g.holds() || h.until != never && (g.until == never || h.until > g.until))

@@ -147,7 +147,7 @@ func (l *line) fire(d *domain) {
 	if l.due > now {
 		return // it was set anew while this call waited for the lock
 	}
-	d.engine.clock.noteSleep(now, time.Now())
+	d.engine.clock.noteSleep()
 	d.late, l.due = min(now-l.due, maxLate), never
 	d.touch(l)
 	d.serve(now)

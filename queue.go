@@ -102,6 +102,9 @@ func (ln *lane) admit(now int64, c *claim) {
 		return
 	}
 	h, ok := ln.try(now, c)
+	if h.byServer() && d.engine.clock.noteSleep() {
+		h, ok = ln.try(now, c)
+	}
 	if ok {
 		return
 	}
@@ -191,7 +194,7 @@ func (ln *lane) waitAt(now int64, c *claim, h hold, at *turnstile) bool {
 
 	if l.lanes[0] == ln {
 		due := min(h.until, giveUp)
-		if h.reason == ReasonPause || h.reason == ReasonQuota {
+		if h.byServer() {
 			due = min(due, now+wallCheck)
 		}
 		if due >= meter.Horizon {
