@@ -315,3 +315,37 @@ func TestASlowFirstCallDoesNotBlockTheRest(t *testing.T) {
 		wg.Wait()
 	})
 }
+
+func TestRefusalsForConcurrencyLowerTheCallsInFlightNotTheRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const slots, work, calls = 6, 500 * time.Millisecond, 900
+		var inFlight, refused atomic.Int64
+		api := roundTripFunc(func(*http.Request) (*http.Response, error) {
+			if inFlight.Add(1) > slots {
+				inFlight.Add(-1)
+				refused.Add(1)
+				time.Sleep(10 * time.Millisecond)
+				return reply(http.StatusTooManyRequests, "{}", "Stripe-Rate-Limited-Reason", "endpoint-concurrency"), nil
+			}
+			defer inFlight.Add(-1)
+			time.Sleep(work)
+			return reply(http.StatusOK, "{}"), nil
+		})
+		took := runBatch(t, newTransport(t, providers.Stripe(), api).Client(), calls, 40, itemsUnder("/v1/customers"))
+		assert.Less(t, refused.Load(), int64(calls*3/100))
+		assert.Less(t, took, calls/slots*work*11/10)
+	})
+}
+
+func TestRoutesThatLeaveOneQuotaForAnotherMeetAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := newUnknownAPI(t, speaking(fakeserver.XRateLimit,
+			fakeserver.FixedWindow(5000, time.Hour).Under("/users").Named("a"),
+			fakeserver.FixedWindow(30, time.Minute).Under("/search").Named("b")), nil)
+		runBatch(t, api.client, 5, 1, itemsUnder("/users"))
+		runBatch(t, api.client, 1, 1, itemsUnder("/search/code"))
+		runBatch(t, api.client, 1, 1, itemsUnder("/search/issues"))
+		runBatch(t, api.client, 300, 40, func(i int) string { return []string{"/search/code", "/search/issues"}[i%2] })
+		assert.Zero(t, api.Counts().Refused)
+	})
+}
