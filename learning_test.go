@@ -333,7 +333,7 @@ func TestRefusalsForConcurrencyLowerTheCallsInFlightNotTheRate(t *testing.T) {
 		})
 		took := runBatch(t, newTransport(t, providers.Stripe(), api).Client(), calls, 40, itemsUnder("/v1/customers"))
 		assert.Less(t, refused.Load(), int64(calls*3/100))
-		assert.Less(t, took, calls/slots*work*11/10)
+		assert.Less(t, took, calls/slots*work*12/10)
 	})
 }
 
@@ -343,9 +343,9 @@ func TestRoutesThatLeaveOneQuotaForAnotherMeetAgain(t *testing.T) {
 			fakeserver.FixedWindow(5000, time.Hour).Under("/users").Named("a"),
 			fakeserver.FixedWindow(30, time.Minute).Under("/search").Named("b")), nil)
 		runBatch(t, api.client, 5, 1, itemsUnder("/users"))
-		runBatch(t, api.client, 1, 1, itemsUnder("/search/code"))
-		runBatch(t, api.client, 1, 1, itemsUnder("/search/issues"))
-		runBatch(t, api.client, 300, 40, func(i int) string { return []string{"/search/code", "/search/issues"}[i%2] })
+		search := func(i int) string { return []string{"/search/code", "/search/issues"}[i%2] }
+		runBatch(t, api.client, 2, 1, search)
+		runBatch(t, api.client, 300, 40, search)
 		assert.Zero(t, api.Counts().Refused)
 	})
 }

@@ -78,7 +78,8 @@ func (l *Learner) Compare(now int64, then Snapshot, ago int64, readings []quota.
 
 // Fits reports whether the readings could be of the quotas that the Learner follows.
 func (l *Learner) Fits(now int64, readings []quota.Reading) bool {
-	if likeness := l.Compare(now, l.Snapshot(now), 0, readings); likeness != Same && likeness != Unsure {
+	// Less may be left than it knows: the reply's call did not pass through it.
+	if likeness := l.Compare(now, l.Snapshot(now), 0, readings); likeness == Higher || likeness == Unlike || likeness == Unknown {
 		return false
 	}
 	t := l.trackers[0]
