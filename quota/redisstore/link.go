@@ -33,10 +33,13 @@ type link struct {
 	mu      sync.Mutex
 	queue   []*request
 	senders int
+	width   int           // how many requests may be under way; see pace
+	fastest time.Duration // the shortest round trip so far
 }
 
 func (l *link) init(client redis.UniversalClient, timeout time.Duration) {
 	l.client, l.timeout, l.dog.tick = client, timeout, timeout/timeoutTicks
+	l.width, l.fastest = 1, timeout
 	if single, ok := client.(*redis.Client); ok {
 		// The watchdog must be first, or the client would try again.
 		l.bounded = sync.OnceValue(func() *redis.Client { return single.WithTimeout(max(timeout, timeout+2*l.dog.tick)) })
@@ -94,9 +97,29 @@ func (l *link) start(r *request) {
 	}
 	l.queue = append(l.queue, r)
 	// One more sender helps only if the others will not take this request along.
-	if l.senders < maxSenders && len(l.queue)%maxBatch == 1 {
+	if l.senders < min(l.width, maxSenders) && (len(l.queue)-1)%l.batchSize() == 0 {
 		l.senders++
 		go l.send()
+	}
+}
+
+func (l *link) batchSize() int { return max(l.width/maxSenders, 1) }
+
+// pace keeps the backlog here rather than at the server, where the time spent
+// behind our own requests would pass for an outage, and limits would lapse.
+func (l *link) pace(took time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.fastest = min(l.fastest, took)
+	switch {
+	case took > l.fastest+l.dog.tick:
+		l.width = max(l.width/2, 1)
+	case len(l.queue) > 0:
+		l.width = min(l.width+(l.width+3)/4, maxSenders*maxBatch)
+		if l.senders < min(l.width, maxSenders) && len(l.queue) > l.batchSize() {
+			l.senders++
+			go l.send()
+		}
 	}
 }
 
@@ -110,6 +133,7 @@ func (l *link) send() {
 // deliver ends each request with its reply or an error. It reports false if that
 // took too long, in which case the sender has lost its place.
 func (l *link) deliver(client redis.UniversalClient, batch []*request) bool {
+	began := time.Now()
 	cmds, inTime := l.exchange(client, batch, func() {
 		l.fail(batch, fmt.Errorf("no reply within %v", l.timeout))
 		l.handOver()
@@ -117,6 +141,7 @@ func (l *link) deliver(client redis.UniversalClient, batch []*request) bool {
 	if !inTime {
 		return false
 	}
+	l.pace(time.Since(began))
 	var failed []*request
 	var cause error
 	for i, r := range batch {
@@ -137,7 +162,10 @@ func (l *link) deliver(client redis.UniversalClient, batch []*request) bool {
 func (l *link) next() []*request {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	n := min(len(l.queue), maxBatch)
+	n := min(len(l.queue), l.batchSize())
+	if l.senders > l.width {
+		n = 0
+	}
 	batch := l.queue[:n:n]
 	if l.queue = l.queue[n:]; len(l.queue) == 0 {
 		l.queue = nil
@@ -154,7 +182,7 @@ func (l *link) fail(failed []*request, cause error) {
 	l.mu.Lock()
 	l.outage.CompareAndSwap(nil, o)
 	failed = slices.Concat(failed, l.queue)
-	l.queue = nil
+	l.queue, l.width = nil, 1
 	l.mu.Unlock()
 	for _, r := range failed {
 		r.err = o.err
