@@ -20,16 +20,26 @@ type settlement = share.Settlement
 type storeGate struct {
 	turnstile
 	refusal hold
+	refused load  // what was refused
+	high    bool  // and whether its priority was high
 	window  int64 // 0 for any number
 	asking  int64
 	lastAsk int64
+}
+
+// refuses reports whether the store's last refusal holds for c too. A smaller
+// cost may fit, and so may high priority, for which a share can be kept.
+func (g *storeGate) refuses(now int64, c *claim, ahead load) bool {
+	need := c.load.Plus(ahead)
+	return g.refusal.until > now && (g.refusal.reason == ReasonPause ||
+		need.Cost >= g.refused.Cost && need.Output >= g.refused.Output && (g.high || c.priority != PriorityHigh))
 }
 
 func (g *storeGate) check(now int64, c *claim) hold {
 	switch {
 	case !c.canWait(now) && !c.requeued:
 		return hold{}
-	case g.refusal.until > now:
+	case g.refuses(now, c, load{}):
 		return g.refusal
 	case g.window > 0 && g.asking >= g.window && now < g.lastAsk+askPatience:
 		return hold{until: g.lastAsk + askPatience, reason: g.refusal.reason, limit: g.refusal.limit, guess: true}
@@ -38,8 +48,8 @@ func (g *storeGate) check(now int64, c *claim) hold {
 	}
 }
 
-func (g *storeGate) earliest(now int64, _ *claim, _ load) hold {
-	if g.refusal.until > now && !g.refusal.guess {
+func (g *storeGate) earliest(now int64, c *claim, ahead load) hold {
+	if g.refuses(now, c, ahead) && !g.refusal.guess {
 		return g.refusal
 	}
 	return hold{}
@@ -110,6 +120,7 @@ func (c *claim) confirm(ctx context.Context) (bool, error) {
 	case live && ctx.Err() == nil && (s.answer.OK || s.answer.Down == nil):
 		if !s.answer.OK {
 			g.refusal, g.window = c.plan.refusal(now, &s.answer), 1
+			g.refused, g.high = c.load, c.priority == PriorityHigh
 			if c.trip != nil && g.refusal.limit == "" {
 				g.refusal.limit = c.trip.lane.quota.label("")
 			}
