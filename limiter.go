@@ -139,7 +139,7 @@ func (l *Limiter) reserve(ctx context.Context, key string, cost int, handedOut b
 
 	r := &Reservation{ctx: ctx, stop: func() bool { return false }}
 	c := &r.claim
-	*c = claim{domain: k.domain, owner: &k.owner, load: amount, priority: set.priority}
+	*c = claim{domain: k.domain, owner: &k.owner, load: amount, priority: set.priority, unattended: handedOut}
 	c.bound(ctx, &l.engine, now, set.maxWaitOr(l.maxWait))
 	if cost == 0 {
 		c.state, c.plan = granted, &plan{}

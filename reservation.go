@@ -23,6 +23,8 @@ type claim struct {
 	byContext  bool // the deadline is the context's
 	requeued   bool // a store sent it back
 	asking     bool // the store has yet to answer
+	awaited    bool // and others wait for that answer
+	unattended bool // a reservation before its Wait, which alone asks the store
 
 	owner   *owner
 	trip    *trip // nil unless it is an HTTP call
@@ -137,6 +139,7 @@ func (r *Reservation) Wait() error {
 	d := r.claim.domain
 	d.Lock()
 	first, ended := !r.waiting, r.ended
+	r.claim.unattended = false
 	if r.waiting = true; !first && !ended && r.others == nil {
 		r.others = make(chan struct{})
 	}

@@ -10,7 +10,6 @@ import (
 )
 
 // askPatience is how long claims wait for the answer to one that went before.
-// A reservation asks only when its Wait is called, which may be never.
 const askPatience = int64(time.Second)
 
 type settlement = share.Settlement
@@ -23,7 +22,8 @@ type storeGate struct {
 	refused load  // what was refused
 	high    bool  // and whether its priority was high
 	window  int64 // 0 for any number
-	asking  int64
+	asking  int64 // granted here, and not yet by the store
+	awaited int64 // those of them whose answer is on its way
 	lastAsk int64
 }
 
@@ -41,7 +41,7 @@ func (g *storeGate) check(now int64, c *claim) hold {
 		return hold{}
 	case g.refuses(now, c, load{}):
 		return g.refusal
-	case g.window > 0 && g.asking >= g.window && now < g.lastAsk+askPatience:
+	case g.window > 0 && g.awaited >= g.window && now < g.lastAsk+askPatience:
 		return hold{until: g.lastAsk + askPatience, reason: g.refusal.reason, limit: g.refusal.limit, guess: true}
 	default:
 		return hold{}
@@ -57,15 +57,22 @@ func (g *storeGate) earliest(now int64, c *claim, ahead load) hold {
 
 func (g *storeGate) take(now int64, c *claim) int64 {
 	g.asking++
-	g.lastAsk, c.asking = now, true
+	c.asking, c.awaited = true, !c.unattended
+	if c.awaited {
+		g.awaited++
+		g.lastAsk = now
+	}
 	return 0
 }
 
 func (g *storeGate) release(_ int64, c *claim, _ int64, _ ending) {
 	if c.asking {
 		g.asking--
-		c.asking = false
 	}
+	if c.awaited {
+		g.awaited--
+	}
+	c.asking, c.awaited = false, false
 }
 
 // sharedGrant is what a claim holds in the store.
