@@ -17,13 +17,17 @@ type engine struct {
 	// domains guard the shards. Global limits make all shards share the first.
 	domains [shard.Count]*domain
 
+	// globalStore holds all lanes when the store refuses a global limit, so that
+	// a process waits there once, and not once for each key.
+	globalStore *storeGate
+
 	storeDown atomic.Bool
 	replicas  atomic.Int64 // how many processes divide each limit while the store is down
 	corruptAt atomic.Int64 // the last report of a corrupt value
 }
 
 func (e *engine) start(c config) {
-	e.config = c
+	e.config, e.globalStore = c, new(storeGate)
 	e.clock.start()
 	for i := range e.domains {
 		if i == 0 || len(c.global) == 0 {

@@ -57,9 +57,10 @@ type plan struct {
 	holdsBody bool // a slot is held until the reply's body ends
 
 	// With a store: its gate, and the limits as it is told of them.
-	store *storeGate
-	draws []share.Draw
-	drawn []*limit
+	store       *storeGate
+	globalStore *storeGate // the engine's, if the plan has a global limit
+	draws       []share.Draw
+	drawn       []*limit
 }
 
 // newPlan puts the learned gates first, so that estimates know of their pauses.
@@ -74,11 +75,17 @@ func newPlan(e *engine, learned []gate, limits []*limitGate) *plan {
 		if e.store != nil {
 			p.draws = append(p.draws, share.Draw{Rule: &g.Rule, Key: g.key, Ordinal: g.ordinal, Global: g.global})
 			p.drawn = append(p.drawn, g.limit)
+			if g.global {
+				p.globalStore = e.globalStore
+			}
 		}
 	}
 	if e.store != nil && len(p.gates) > 0 {
 		p.store = new(storeGate)
 		p.gates = append(p.gates, p.store)
+	}
+	if p.globalStore != nil {
+		p.gates = append(p.gates, p.globalStore)
 	}
 	return p
 }

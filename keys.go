@@ -257,7 +257,7 @@ func (l *Limiter) SetGlobalLimits(limits ...quota.Limit) error {
 	d.Lock()
 	defer d.Unlock()
 	now := l.clock.now()
-	l.globalGates = regate(now, l.globalGates, next)
+	l.globalGates, l.globalStore = regate(now, l.globalGates, next), new(storeGate)
 	var all []*keyLane
 	for i := range l.shards {
 		for _, e := range l.shards[i].entries.All() {

@@ -65,14 +65,28 @@ func (g *storeGate) take(now int64, c *claim) int64 {
 	return 0
 }
 
-func (g *storeGate) release(_ int64, c *claim, _ int64, _ ending) {
-	if c.asking {
+// release ends c's ask at both of its gates, whichever is released first.
+func (*storeGate) release(_ int64, c *claim, _ int64, _ ending) {
+	for _, g := range [...]*storeGate{c.plan.store, c.plan.globalStore} {
+		if g == nil || !c.asking {
+			continue
+		}
 		g.asking--
-	}
-	if c.awaited {
-		g.awaited--
+		if c.awaited {
+			g.awaited--
+		}
+		c.domain.touch(g.line)
 	}
 	c.asking, c.awaited = false, false
+}
+
+// open lets as many ask at once as the store has just had room for, or any
+// number once nobody waits.
+func (g *storeGate) open(c *claim, a *share.Answer, waiters int) {
+	g.window = max(a.Remaining/max(c.load.Cost, 1), 1)
+	if a.Draw < 0 || a.Down != nil || waiters == 0 {
+		g.window = 0
+	}
 }
 
 // sharedGrant is what a claim holds in the store.
@@ -120,12 +134,15 @@ func (c *claim) confirm(ctx context.Context) (bool, error) {
 	ok := live && c.accept(s)
 	switch {
 	case ok:
-		g.window = max(s.answer.Remaining/max(c.load.Cost, 1), 1)
-		if s.answer.Draw < 0 || s.answer.Down != nil || c.lane.size == 0 {
-			g.window = 0
+		g.open(c, &s.answer, c.lane.size)
+		if all := c.plan.globalStore; all != nil && all.window > 0 {
+			all.open(c, &s.answer, d.queued)
 		}
 	case live && ctx.Err() == nil && (s.answer.OK || s.answer.Down == nil):
 		if !s.answer.OK {
+			if i := s.answer.Draw; i >= 0 && i < len(c.plan.draws) && c.plan.draws[i].Global {
+				g = c.plan.globalStore
+			}
 			g.refusal, g.window = c.plan.refusal(now, &s.answer), 1
 			g.refused, g.high = c.load, c.priority == PriorityHigh
 			if c.trip != nil && g.refusal.limit == "" {
@@ -167,7 +184,6 @@ func (c *claim) accept(s *sharedGrant) bool {
 		return false
 	}
 	c.plan.store.release(0, c, 0, done)
-	c.domain.touch(c.plan.store.line)
 	c.shared = s
 	return true
 }
