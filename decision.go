@@ -146,21 +146,18 @@ func (l *Limiter) decideInStore(ctx context.Context, k *keyLane, c *claim, p *pl
 
 	k.domain.Lock()
 	now := l.clock.now()
+	overShare := c.divide(now, p, a, q.cost > 0)
 	if q.cost > 0 && !c.accept(s) {
 		c.releaseLocked(now, unsent)
-		if a.OK { // once more, at this process's share
-			d = k.decide(now, c, false)
-			a.OK = d.OK && c.accept(s)
-		}
 	}
 	switch {
 	case a.OK && a.Down == nil && a.Draw >= 0:
 		d.Limit, d.Remaining = p.drawn[a.Draw].label, clampInt(a.Remaining)
 		d.Near = d.Near || p.drawn[a.Draw].Near(a.Remaining)
-	case a.OK || !d.OK:
+	case a.OK:
 	case ctx.Err() != nil:
 		d = Decision{Err: contextError(ctx)}
-	case a.Down != nil:
+	case a.Down != nil && !overShare:
 		d = Decision{Err: c.storeError(a.Down)}
 	default:
 		h := p.refusal(now, a)

@@ -22,7 +22,6 @@ type engine struct {
 	globalStore *storeGate
 
 	storeDown atomic.Bool
-	replicas  atomic.Int64 // how many processes divide each limit while the store is down
 	corruptAt atomic.Int64 // the last report of a corrupt value
 }
 

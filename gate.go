@@ -106,12 +106,13 @@ type limitGate struct {
 	*limit
 	key       string
 	meter     meter.Meter
-	held      int64 // under UntilReply, what is in flight and not yet in the meter
-	outranked bool  // a preset's guess, which replies have replaced
+	divided   *meter.Meter // what went while the store was down, times the replicas
+	held      int64        // under UntilReply, what is in flight and not yet in the meter
+	outranked bool         // a preset's guess, which replies have replaced
 }
 
 func (g *limitGate) check(now int64, c *claim) hold {
-	need := min(g.weighed(c)+g.headroom(c.priority), g.Capacity())
+	need := min(g.charge(c.load)+g.headroom(c.priority), g.Capacity())
 	return g.holdUntil(now, g.meter.ReadyAt(&g.Rule, now, g.held, need))
 }
 
@@ -134,11 +135,17 @@ func (g *limitGate) holdUntil(now, ready int64) hold {
 	}
 }
 
-// weighed is the charge, multiplied while a fleet divides the limit.
-func (g *limitGate) weighed(c *claim) int64 { return g.charge(c.load) * c.weight }
+// checkDivided says what holds c if so many processes divide the limit.
+func (g *limitGate) checkDivided(now int64, c *claim, replicas int64) hold {
+	if g.divided == nil {
+		g.divided = new(meter.Meter)
+	}
+	need := min(g.charge(c.load)*replicas+g.headroom(c.priority), g.Capacity())
+	return g.holdUntil(now, g.divided.ReadyAt(&g.Rule, now, 0, need))
+}
 
 func (g *limitGate) take(now int64, c *claim) int64 {
-	n := g.weighed(c)
+	n := g.charge(c.load)
 	if g.UntilReply && c.trip != nil {
 		g.held += n
 		return 0
@@ -152,8 +159,14 @@ func (g *limitGate) take(now int64, c *claim) int64 {
 }
 
 func (g *limitGate) release(now int64, c *claim, mark int64, how ending) {
-	switch n := g.weighed(c); {
-	case how == replied && g.UntilClose, how == closed && !g.UntilClose:
+	if how == replied && g.UntilClose || how == closed && !g.UntilClose {
+		return
+	}
+	n := g.charge(c.load)
+	if c.weight > 0 && g.Algorithm == meter.Concurrency {
+		g.divided.Refund(&g.Rule, now, 0, n*c.weight)
+	}
+	switch {
 	case g.UntilReply && c.trip != nil:
 		g.held -= n
 		if how != unsent {
@@ -164,4 +177,6 @@ func (g *limitGate) release(now int64, c *claim, mark int64, how ending) {
 	}
 }
 
-func (g *limitGate) rested(now int64) bool { return g.held == 0 && g.meter.Rested(&g.Rule, now) }
+func (g *limitGate) rested(now int64) bool {
+	return g.held == 0 && g.meter.Rested(&g.Rule, now) && (g.divided == nil || g.divided.Rested(&g.Rule, now))
+}

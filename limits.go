@@ -77,6 +77,9 @@ func regate(now int64, old []*limitGate, limits []*limit) []*limitGate {
 			if gates[i] == nil && j >= 0 {
 				g := old[j]
 				g.meter.Convert(&g.Rule, &l.Rule, now)
+				if g.divided != nil {
+					g.divided.Convert(&g.Rule, &l.Rule, now)
+				}
 				g.limit, gates[i], old = l, g, slices.Delete(old, j, j+1)
 			}
 		}

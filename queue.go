@@ -79,7 +79,7 @@ func (ln *lane) try(now int64, c *claim) (hold, bool) {
 // offer says what would hold c, without granting it.
 func (ln *lane) offer(now int64, c *claim) hold {
 	d := ln.domain
-	c.lane, c.weight = ln, max(d.engine.replicas.Load(), 1)
+	c.lane, c.weight = ln, 0
 	if c.seq == 0 {
 		c.seq, c.arrived = d.next(), now
 	}

@@ -41,7 +41,7 @@ type claim struct {
 	// Once granted.
 	plan      *plan
 	due       int64
-	weight    int64
+	weight    int64 // the replicas, if it went while they divided the limits
 	marks     []int64
 	markSpace [6]int64
 }

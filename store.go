@@ -12,6 +12,9 @@ import (
 // askPatience is how long claims wait for the answer to one that went before.
 const askPatience = int64(time.Second)
 
+// slotPoll is how often a claim looks for a slot of its process's share.
+const slotPoll = 10 * time.Millisecond
+
 type settlement = share.Settlement
 
 // storeGate keeps a lane from asking the store what it has just refused. After a
@@ -131,6 +134,10 @@ func (c *claim) confirm(ctx context.Context) (bool, error) {
 
 	d.Lock()
 	now, g, live := e.clock.now(), c.plan.store, c.state == granted
+	failedClosed := !s.answer.OK && s.answer.Down != nil
+	if live {
+		c.divide(now, c.plan, &s.answer, true)
+	}
 	ok := live && c.accept(s)
 	switch {
 	case ok:
@@ -138,18 +145,16 @@ func (c *claim) confirm(ctx context.Context) (bool, error) {
 		if all := c.plan.globalStore; all != nil && all.window > 0 {
 			all.open(c, &s.answer, d.queued)
 		}
-	case live && ctx.Err() == nil && (s.answer.OK || s.answer.Down == nil):
-		if !s.answer.OK {
-			if i := s.answer.Draw; i >= 0 && i < len(c.plan.draws) && c.plan.draws[i].Global {
-				g = c.plan.globalStore
-			}
-			g.refusal, g.window = c.plan.refusal(now, &s.answer), 1
-			g.refused, g.high = c.load, c.priority == PriorityHigh
-			if c.trip != nil && g.refusal.limit == "" {
-				g.refusal.limit = c.trip.lane.quota.label("")
-			}
-			c.trip.heed(now, &s.answer)
+	case live && ctx.Err() == nil && !failedClosed:
+		if i := s.answer.Draw; i >= 0 && i < len(c.plan.draws) && c.plan.draws[i].Global {
+			g = c.plan.globalStore
 		}
+		g.refusal, g.window = c.plan.refusal(now, &s.answer), 1
+		g.refused, g.high = c.load, c.priority == PriorityHigh
+		if c.trip != nil && g.refusal.limit == "" {
+			g.refusal.limit = c.trip.lane.quota.label("")
+		}
+		c.trip.heed(now, &s.answer)
 		c.releaseLocked(now, unsent)
 		c.requeued = true
 		c.trip.laneFor(now, c).admit(now, c)
@@ -164,23 +169,47 @@ func (c *claim) confirm(ctx context.Context) (bool, error) {
 		return false, contextError(ctx)
 	}
 	e.noteHealth(ctx, s.answer.Health)
-	if live && !s.answer.OK && s.answer.Down != nil {
+	if live && failedClosed {
 		return false, c.storeError(s.answer.Down)
 	}
 	return ok, nil
 }
 
-// accept takes the store's answer under the lock, and reports whether the claim
-// may go. One that was charged for a whole limit may not once the fleet divides it.
+// divide holds a claim that a store which is down lets go to this process's
+// share of each limit. It comes after the ask, so that a process which has spent
+// its share still finds out that the store is back. It reports a refusal.
+func (c *claim) divide(now int64, p *plan, a *share.Answer, take bool) bool {
+	replicas := int64(a.Replicas)
+	if !a.OK || a.Down == nil || replicas <= 1 {
+		return false
+	}
+	var longest hold
+	for i, g := range p.limits {
+		if h := g.checkDivided(now, c, replicas); h.outlasts(longest) {
+			longest, a.Draw = h, i
+		}
+	}
+	if longest.holds() {
+		a.OK, a.Cause, a.RetryAfter = false, share.ByLimit, longest.retryAfter(now)
+		if c.canWait(now) && longest.until == never {
+			a.RetryAfter = slotPoll
+		} else if c.canWait(now) {
+			a.RetryAfter = min(a.RetryAfter, time.Second)
+		}
+		return true
+	}
+	if take {
+		for _, g := range p.limits {
+			g.divided.Take(&g.Rule, now, g.charge(c.load)*replicas)
+		}
+		c.weight = replicas
+	}
+	return false
+}
+
+// accept takes the store's answer under the lock, and reports whether the claim may go.
 func (c *claim) accept(s *sharedGrant) bool {
-	replicas := int64(1)
-	if s.answer.Down != nil {
-		replicas = int64(max(s.answer.Replicas, 1))
-	}
-	if s.answer.OK {
-		c.domain.engine.replicas.Store(replicas)
-	}
-	if !s.answer.OK || c.weight < replicas {
+	if !s.answer.OK {
 		return false
 	}
 	c.plan.store.release(0, c, 0, done)
