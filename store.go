@@ -118,6 +118,9 @@ func (c *claim) ask(ctx context.Context, p *plan, cost int64, waits bool) *share
 		Scope: c.owner.name, Draws: p.draws, Cost: cost, Output: c.load.Output,
 		High: c.priority == PriorityHigh, Waits: waits,
 	}}
+	if waits && c.deadline != never {
+		s.claim.Patience = time.Duration(max(c.deadline-c.domain.engine.clock.now(), 1))
+	}
 	c.trip.describe(&s.claim)
 	s.answer = c.domain.engine.store.Take(ctx, &s.claim)
 	return s

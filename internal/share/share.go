@@ -49,6 +49,9 @@ type Claim struct {
 	// Waits says that the caller will ask again after a refusal, so it is owed a
 	// turn: processes that wait for one limit are served in rotation.
 	Waits bool
+	// Patience, unless 0, is the longest that the caller will wait. No turn is
+	// kept for one that is certain to be refused for longer.
+	Patience time.Duration
 }
 
 // Draw is one limit that a claim draws on. Scope (unless Global), Key and the

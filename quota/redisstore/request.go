@@ -44,7 +44,7 @@ func (s *Store) takeRequest(keys keyspace, c *share.Claim, id, hold uint64, extr
 	}
 	peek := c.Cost <= 0
 	r.add(waiter, hold, micros(s.holdLife), cost(c), bounded(c.Output), peek, c.Waits && !peek)
-	r.add(extra, micros(leaseLife), len(c.Draws))
+	r.add(micros(c.Patience), extra, micros(leaseLife), len(c.Draws))
 	for i := range c.Draws {
 		r.addLimit(keys, c, &c.Draws[i])
 	}

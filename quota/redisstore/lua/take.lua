@@ -7,7 +7,7 @@
 local id, holdID, holdLife = nextNumber(), nextText(), nextNumber()
 local call = { calls = 1, units = nextNumber(), output = nextNumber() }
 local peek, waits = nextFlag(), nextFlag()
-local wanted, leaseLife = nextNumber(), nextNumber()
+local patience, wanted, leaseLife = nextNumber(), nextNumber(), nextNumber()
 
 local limits = {}
 for i = 1, nextNumber() do
@@ -48,7 +48,8 @@ if worst then
   local cause, retry = worst.cause, worst.delay
   if worst.delay > worst.own or worst.probing then cause = BY_TURN end
   local certain = cause ~= BY_TURN and not worst.blind and not worst.unsure
-  if waits and not worst.hopeless then
+  local leaves = certain and patience > 0 and retry > patience
+  if waits and not worst.hopeless and not leaves then
     local watching = cause ~= BY_PAUSE and overtaken(gates, worst)
     if watching and retry > SECOND then retry, certain = SECOND, false end
     queue(gates, id, since, worst, retry, watching)
