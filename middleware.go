@@ -84,10 +84,23 @@ func (v *visit) note(now int64, c *claim, d Decision) {
 		if want := v.remaining + 1 + g.headroom(c.priority); g.Algorithm != meter.Concurrency && want <= g.Capacity() {
 			ready := g.meter.ReadyAt(&g.Rule, now, 0, want)
 			if ready == now && g == tightest && c.shared != nil {
-				ready += int64(g.Period) // others spent it, and only the store knows when
+				ready += g.nextUnit(now) // others spent it, and only the store knows when
 			}
 			v.reset = max(v.reset, time.Duration(ready-now))
 		}
+	}
+}
+
+// nextUnit is the longest that one more unit takes to come back, whoever spent it.
+func (l *limit) nextUnit(now int64) int64 {
+	period := int64(l.Period)
+	switch l.Algorithm {
+	case meter.TokenBucket:
+		return (period + l.Count - 1) / l.Count
+	case meter.FixedWindow:
+		return period - now%period
+	default:
+		return period
 	}
 }
 
