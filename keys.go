@@ -170,6 +170,8 @@ func (s *keys) forget(since int64) {
 // spent stays spent under a new limit of the same name, or under an unnamed one
 // in place of an unnamed one. Waiters are rescheduled, or refused if they can no
 // longer start in time. It takes time in proportion to the number of keys.
+//
+// In a store, a limit with another period or algorithm starts afresh.
 func (l *Limiter) SetLimits(limits ...quota.Limit) error {
 	next, err := newLimits(limits, false)
 	if err == nil && len(next)+len(l.global) == 0 {
