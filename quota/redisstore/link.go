@@ -34,7 +34,7 @@ type link struct {
 	queue   []*request
 	senders int
 	width   int           // how many requests may be under way; see pace
-	fastest time.Duration // the shortest round trip so far
+	fastest time.Duration // the shortest round trip of late
 }
 
 func (l *link) init(client redis.UniversalClient, timeout time.Duration) {
@@ -110,7 +110,9 @@ func (l *link) batchSize() int { return max(l.width/maxSenders, 1) }
 func (l *link) pace(took time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.fastest = min(l.fastest, took)
+	if l.width == 1 || took < l.fastest {
+		l.fastest = took // a lone request shows what the trip itself takes now
+	}
 	switch {
 	case took > l.fastest+l.dog.tick:
 		l.width = max(l.width/2, 1)
