@@ -46,6 +46,7 @@ type call struct {
 	backOff            backoff.BackOff
 	delay              time.Duration
 	refusals, failures int
+	races              int // refusals because others were quicker to a shared quota
 	retryable          bool
 }
 

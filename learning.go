@@ -22,6 +22,9 @@ func (c *call) learn() {
 	if how != unsent {
 		g, setback = c.teach(now, &reply)
 	}
+	if reply.Outcome == learn.Throttled && c.races < maxRaces && g.Outrun() {
+		c.races++
+	}
 	quotas := c.quotasToTell(now, g, &reply)
 	told := c.settlement(now, g, how, quotas)
 	c.claim.releaseLocked(now, how)
@@ -50,7 +53,7 @@ func (c *call) learn() {
 // lesson is the attempt's end in the learner's terms.
 func (c *call) lesson() learn.Reply {
 	v := &c.verdict
-	r := learn.Reply{Readings: c.report.Readings, Refusals: c.refusals, Gap: v.Gap}
+	r := learn.Reply{Readings: c.report.Readings, Refusals: c.refusals - c.races, Gap: v.Gap}
 	if v.Outcome != providers.Final {
 		r.Limit = printable(v.Limit)
 	}

@@ -21,6 +21,10 @@ const (
 	defaultAttempts, defaultFailures = 8, 4
 	defaultBase, defaultCap          = 500 * time.Millisecond, 30 * time.Second
 
+	// maxRaces is how many lost races for a shared quota do not count against the
+	// default attempts. The head of the queue is the probe each time, and bears them all.
+	maxRaces = 56
+
 	// maxReplyBuffer is the largest reply that is kept while its call is retried.
 	maxReplyBuffer = 1 << 20
 	// replyPatience is how long such a reply's body may take.
@@ -99,7 +103,7 @@ func (c *call) mayRetry() bool {
 	}
 	switch {
 	case c.delay == backoff.Stop, c.ctx.Err() != nil, !c.replayable(),
-		c.claim.attempt >= cmp.Or(t.maxAttempts, defaultAttempts), c.failures >= cmp.Or(t.maxAttempts, defaultFailures):
+		c.claim.attempt >= cmp.Or(t.maxAttempts, defaultAttempts+c.races), c.failures >= cmp.Or(t.maxAttempts, defaultFailures):
 		return false
 	case c.err != nil:
 		return (c.idempotent() || c.neverLeft) && transient(c.ctx, c.err)

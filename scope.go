@@ -106,7 +106,11 @@ func (s *scope) quotaOf(t *trip) quotaName {
 		return quotaName{key: s.atlas.home(t.path)}
 	}
 	if name, ok := s.aliases[t.route.Endpoint]; ok {
-		return quotaName{name, t.route.QuotaKey}
+		// A probe that left under the old name is still out: its reply moves the rest.
+		to, old := quotaName{name, t.route.QuotaKey}, s.quotas.Get(quotaName{t.route.Quota, t.route.QuotaKey})
+		if old == nil || !old.Busy() || s.quotas.Get(to) != nil {
+			return to
+		}
 	}
 	return quotaName{t.route.Quota, t.route.QuotaKey}
 }

@@ -333,7 +333,7 @@ func (l *Learner) refused(now int64, t Ticket, r *Reply, spent *tracker) bool {
 		// The headers explain it, so there is no rate to find.
 		floor = distrust(floor, r.Refusals)
 		jittered := l.config.Jitter(floor)
-		if spent.rivals.present() || r.Refusals > 0 {
+		if spent.outrun || spent.rivals.present() || r.Refusals > 0 {
 			jittered = floor + rand.N(min(floor/10, maxQuotaJitter)+1)
 		}
 		return l.hold(now, floor, jittered, name, true)
@@ -374,6 +374,14 @@ func (l *Learner) StatedUntil() int64 {
 func (l *Learner) JustSpent() bool {
 	return slices.ContainsFunc(l.trackers, func(t *tracker) bool { return t.current.seq == l.seq && t.lacks(Load{Calls: 1}) })
 }
+
+// Outrun reports whether the last reply was a refusal because others were quicker.
+func (l *Learner) Outrun() bool {
+	return slices.ContainsFunc(l.trackers, func(t *tracker) bool { return t.seq == l.seq && t.outrun })
+}
+
+// Busy reports whether any call is in flight.
+func (l *Learner) Busy() bool { return l.flight.Calls > 0 }
 
 // PausedUntil returns the end of the latest pause.
 func (l *Learner) PausedUntil() int64 { return l.pause.Until }

@@ -52,8 +52,12 @@ func (s *scale) observe(ours, lost float64) {
 
 // suspect starts from a first reading, which also shows spending before ours.
 func (s *scale) suspect(ours, missing float64) {
-	if ours == 1 { // no estimate was made
+	const mostError = 4 // of an estimate; any more is put down to the past
+	switch {
+	case ours == 1: // no estimate was made
 		s.ours, s.lost = 1.0/8, missing/8
+	case missing > ours:
+		s.ours, s.lost = ours/8, min(missing, mostError*ours)/8
 	}
 }
 

@@ -60,8 +60,8 @@ func (r *rivals) allow(level, inFlight, size float64, expired bool) bool {
 	}
 	part := r.share() * level
 	if inFlight == 0 {
-		// The last few units are probably gone by the time the call arrives.
-		return part >= 0.5 || level > size/25
+		// Each of the others gets a turn before our next call arrives.
+		return part >= 1.1 || level > size/4
 	}
 	return inFlight+1 <= part
 }

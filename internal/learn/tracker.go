@@ -35,6 +35,9 @@ type tracker struct {
 	window int64   // as stated, or 0
 	rate   float64 // units a nanosecond if it returns steadily, else 0
 
+	// reserve is left in a bucket that has refused us, against errors of estimate.
+	reserve float64
+
 	lows    []low // in order of arrival, and rising
 	current low
 
@@ -46,6 +49,10 @@ type tracker struct {
 	done       float64 // our total spending
 	guessed    bool    // the server stated no reset
 	misses     int     // refusals in a row
+
+	longest   time.Duration // the furthest reset stated
+	truncated bool          // resets have proved to be rounded down
+	outrun    bool          // the last refusal was a race lost to other clients
 
 	// After a reset, one call finds out how much came back.
 	probes  int
@@ -114,6 +121,9 @@ func (t *tracker) refillIn(now int64) time.Duration {
 func (t *tracker) check(now int64, need, flight Load) Hold {
 	level, wanted, out := t.level(now), t.wanted(need), t.units(flight)
 	expired := now >= t.resetAt
+	if t.rate > 0 {
+		wanted = min(wanted+t.reserve, t.size)
+	}
 	switch {
 	case t.rate > 0 && level < wanted+out:
 		if wanted+out > t.size {
@@ -232,8 +242,9 @@ func (t *tracker) observe(now int64, call Ticket, seq uint64, r *quota.Reading, 
 		t.size = max(t.size, remaining+1)
 	}
 	t.window = int64(min(max(r.Window, 0), MaxPause))
+	t.longest, t.outrun = max(t.longest, r.Reset), false
 	if refused {
-		t.misses++
+		t.refused(call, r, load)
 	} else {
 		t.misses = 0
 		t.done += load.in(t.unit)
@@ -279,14 +290,37 @@ func (t *tracker) observe(now int64, call Ticket, seq uint64, r *quota.Reading, 
 		}
 	}
 	if at, ok := t.shadow.observe(now, call, r, flight.Calls, refused); ok && t.current.remaining == 0 && !t.rivals.present() {
-		if t.guessed || at < t.resetAt && at > t.resetAt-second-(now-call.sent) {
+		// A reset a whole period away may be that of the newest call, not the oldest.
+		newest := r.Reset >= t.shadow.rule.Period-time.Second && r.Reset <= t.shadow.rule.Period+time.Second
+		if t.guessed || at < t.resetAt && (newest || at > t.resetAt-second-(now-call.sent)) {
 			t.resetAt, t.shadow.trusted = at, true
 		}
 	}
 }
 
+// refused works out why a call that seemed to have room did not.
+func (t *tracker) refused(call Ticket, r *quota.Reading, load Load) {
+	t.misses++
+	if t.done == 0 {
+		return // the quota was spent before we came
+	}
+	// A few calls' or seconds' worth, so that a slow bucket is not left for hours.
+	t.reserve = math.Floor(min(t.size/20, 3*max(t.units(load), t.rate*float64(second))))
+	if r.Remaining > 0 {
+		return
+	}
+	// Only a reset that is rounded down can be 0 on a refusal. In a window of a
+	// second or two, waiting one more would cost more than the refusals do.
+	t.truncated = t.truncated || r.Reset == 0 && t.longest >= 4*time.Second
+	// A new window that is spent before our first call went to others.
+	t.outrun = t.rivals.present() || t.counted() && call.sent >= t.resetAt && r.Reset > t.longest/2
+}
+
 // resetIn is the stated reset, or a guess that grows with each refusal.
 func (t *tracker) resetIn(r *quota.Reading) int64 {
+	if r.Reset >= 0 && t.truncated && t.rate == 0 {
+		return int64(min(r.Reset, MaxPause)) + second
+	}
 	if r.Reset >= 0 {
 		return int64(min(r.Reset, MaxPause))
 	}
