@@ -227,7 +227,7 @@ func stripeJudge(resp *http.Response, report *quota.Report) Verdict {
 	switch code := body.Error.Code; {
 	case strings.HasSuffix(v.Limit, "-concurrency"):
 		v.Outcome = Crowded
-	case v.Limit == "resource-specific" && !stripeLimitsEndpoint(resp.Request),
+	case v.Limit == "resource-specific" && stripeLimitsObject(resp.Request),
 		code == "lock_timeout", code == "idempotency_key_in_use":
 		v.Outcome = Busy
 	case resp.StatusCode == http.StatusTooManyRequests, code == "rate_limit":
@@ -240,13 +240,13 @@ func stripeJudge(resp *http.Response, report *quota.Report) Verdict {
 	return v
 }
 
-// stripeLimitsEndpoint reports whether a "resource-specific" refusal can only
-// mean the whole endpoint, because the request is about no one object.
-func stripeLimitsEndpoint(r *http.Request) bool {
-	if r == nil {
+// stripeLimitsObject reports whether a "resource-specific" refusal may be about
+// one object alone, because the endpoint has a documented limit of that kind.
+func stripeLimitsObject(r *http.Request) bool {
+	if r == nil || methodOf(r) != http.MethodPost {
 		return false
 	}
 	template, _ := stripeTemplate(pathOf(r))
-	return strings.HasSuffix(template, "/search") ||
-		slices.Contains([]string{"/v1/files", "/v1/payouts", "/v1/accounts", "/v2/core/accounts"}, template)
+	return strings.HasPrefix(template, "/v1/payment_intents/*") ||
+		slices.Contains([]string{"/v1/subscriptions/*", "/v1/invoices", "/v1/billing/meter_events"}, template)
 }

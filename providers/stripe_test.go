@@ -111,6 +111,8 @@ func TestStripeJudge(t *testing.T) {
 		limiter("GET /v1/charges", "endpoint-concurrency", providers.Crowded, false),
 		limiter("POST /v1/payment_intents/pi_1", "resource-specific", providers.Busy, false),
 		limiter("GET /v1/charges/search", "resource-specific", providers.Throttled, false),
+		limiter("GET /v1/subscriptions/sub_1", "resource-specific", providers.Throttled, false),
+		limiter("POST /v1/refunds", "resource-specific", providers.Throttled, false),
 		limiter("GET /v1/charges", "something-new", providers.Throttled, false),
 		{name: "success", status: 200, headers: yes, want: final},
 		{name: "lock", status: 429, body: code("lock_timeout"), want: busy},
