@@ -29,6 +29,7 @@ type curve struct {
 	// How many measurements in a row rest on few successes, and an early one of them.
 	shortRuns int
 	settled   float64
+	falls     int // how many of them, after that one, were lower than the one before
 
 	peak      float64 // the best rate that held
 	sinceDrop float64 // successes since the rate fell well below it
@@ -73,7 +74,9 @@ func (c *curve) fit(m measurement) {
 	if c.shortRuns++; m.successes > plateau/2 {
 		c.shortRuns = 0
 	} else if c.shortRuns == 2 { // the first may straddle a change
-		c.settled = m.least
+		c.settled, c.falls = m.least, 0
+	} else if m.least < 0.95*c.accepted {
+		c.falls++
 	}
 	c.provisional, c.overshot = m.refusedAt == 0 && m.long, overshot
 	c.first = m.refusedAt == 0
@@ -132,5 +135,6 @@ func (c *curve) nextCeiling(m measurement, overshot bool) float64 {
 }
 
 // futile reports whether refusals seem to come at random. A limiter relents once
-// we are below its rate, so the measurements would have stopped falling.
-func (c *curve) futile() bool { return c.shortRuns > 3 && c.accepted < c.settled/3 }
+// we are below its rate, so the measurements would have stopped falling; and if
+// its rate drops, they fall in a step or two.
+func (c *curve) futile() bool { return c.shortRuns > 3 && c.falls > 2 && c.accepted < c.settled/3 }
