@@ -91,6 +91,10 @@ func (l *line) ahead(ln *lane, p Priority) (sum load) {
 	return sum
 }
 
+// turnOf is the lane's rank with c at its head. A newcomer cannot use the turn
+// that a waiter of lower priority has been keeping.
+func (ln *lane) turnOf(c *claim) uint64 { return max(ln.turn, c.seq) }
+
 // stand puts the lane in the line of a gate, or in none, ranked by its first waiter.
 func (ln *lane) stand(now int64, at *turnstile) {
 	p, old := &ln.place, ln.place.line
@@ -107,7 +111,7 @@ func (ln *lane) stand(now int64, at *turnstile) {
 			at.line = &line{gate: at, due: never, moved: now}
 		}
 		l, head := at.line, ln.head()
-		p.line, p.priority, p.load, p.turn = l, head.priority, head.load, ln.turn
+		p.line, p.priority, p.load, p.turn = l, head.priority, head.load, ln.turnOf(head)
 		l.heads[p.priority.index()] = l.heads[p.priority.index()].Plus(p.load)
 		if l == old {
 			heap.Fix(l, p.index)

@@ -226,6 +226,20 @@ func TestSmallCostsOfOtherKeysDoNotStarveALargeOne(t *testing.T) {
 	})
 }
 
+func TestWaiterOfLowPriorityKeepsNoTurnForItsKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLimiter(t, throttle.WithGlobalLimits(quota.TokenBucket(1, time.Second, 5)))
+		require.True(t, l.Allow("small", 5).OK)
+		startWait(atPriority(t, throttle.PriorityLow), l, "small", 1)
+		large := startWait(t.Context(), l, "large", 5)
+		passTime(time.Second)
+		assert.False(t, l.Allow("small", 1).OK)
+		small := startWait(t.Context(), l, "small", 1)
+		large.passedAfter(t, 5*time.Second)
+		small.passedAfter(t, 5*time.Second)
+	})
+}
+
 func TestKeysTakeTurnsAtRoomThatAChangeMakes(t *testing.T) {
 	one, four := quota.SlidingLog(1, time.Minute), quota.SlidingLog(4, time.Minute)
 	synctest.Test(t, func(t *testing.T) {

@@ -219,7 +219,7 @@ func (ln *lane) blocker(now int64, c *claim) (longest hold, at *turnstile) {
 		t := g.stile()
 		if h := g.check(now, c); h.outlasts(longest) {
 			longest, at = h, t
-		} else if l := t.line; l != nil && l.lanes[0] != ln && l.lanes[0].place.before(c.priority, ln.turn) {
+		} else if l := t.line; l != nil && l.lanes[0] != ln && l.lanes[0].place.before(c.priority, ln.turnOf(c)) {
 			busy = t
 		}
 	}
