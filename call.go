@@ -128,20 +128,6 @@ func (c *call) reserve() error {
 	return c.rewind()
 }
 
-// waitForOuter takes a token from the limiter of WithRateLimiter.
-func (c *call) waitForOuter() error {
-	const name = "rate.Limiter"
-	r, now := c.transport.outer.Reserve(), c.transport.clock.now()
-	if !r.OK() {
-		return c.claim.refusal(ErrCostTooHigh, hold{reason: ReasonLimit, limit: name})
-	}
-	err := c.pause(now, hold{until: plus(now, r.Delay()), reason: ReasonLimit, limit: name})
-	if err != nil {
-		r.Cancel()
-	}
-	return err
-}
-
 // pause waits outside the queue until h ends, within the call's bounds.
 func (c *call) pause(now int64, h hold) (err error) {
 	if h.until <= now {

@@ -14,7 +14,7 @@ type engine struct {
 	config
 	clock clock
 	sweep shard.Schedule
-	// domains guard the shards. Global limits make all shards share the first.
+	// domains guard the shards. A gate across all shards makes them share the first.
 	domains [shard.Count]*domain
 
 	// globalStore holds all lanes when the store refuses a global limit, so that
@@ -29,7 +29,7 @@ func (e *engine) start(c config) {
 	e.config, e.globalStore = c, new(storeGate)
 	e.clock.start()
 	for i := range e.domains {
-		if i == 0 || len(c.global) == 0 {
+		if i == 0 || len(c.global) == 0 && c.outer == nil {
 			e.domains[i] = &domain{engine: e}
 		} else {
 			e.domains[i] = e.domains[0]

@@ -80,6 +80,9 @@ func newPlan(e *engine, learned []gate, limits []*limitGate) *plan {
 			}
 		}
 	}
+	if e.outer != nil {
+		p.gates = append(p.gates, e.outer)
+	}
 	if e.store != nil && len(p.gates) > 0 {
 		p.store = new(storeGate)
 		p.gates = append(p.gates, p.store)

@@ -1,6 +1,8 @@
 package throttle
 
 import (
+	"golang.org/x/time/rate"
+
 	"github.com/throttle/throttle/internal/learn"
 	"github.com/throttle/throttle/internal/share"
 	"github.com/throttle/throttle/providers"
@@ -83,6 +85,8 @@ type trip struct {
 	route providers.Route
 	lane  *routeLane
 	err   error // why the route has no lane
+
+	token *rate.Reservation // from the limiter of WithRateLimiter
 
 	tickets [2]learn.Ticket
 	sentAt  int64

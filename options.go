@@ -58,7 +58,7 @@ type config struct {
 	maxAttempts    int
 	attemptTimeout time.Duration
 	backOff        func() backoff.BackOff
-	outer          *rate.Limiter
+	outer          *outerGate
 	learning       learn.Config
 }
 
@@ -222,10 +222,11 @@ func WithBackOff(newBackOff func() backoff.BackOff) Option {
 }
 
 // WithRateLimiter makes each attempt also wait for a token from a limiter that
-// the program already has, once the transport's own limits have let it through.
+// the program already has. Calls wait for it in the queue, as for a global limit,
+// but for one that has reserved its token; all of them then share one lock.
 func WithRateLimiter(l *rate.Limiter) Option {
 	return option(func(c *config) error {
-		c.outer = l
+		c.outer = &outerGate{limiter: l}
 		return must(l != nil, "WithRateLimiter: the limiter is nil")
 	})
 }

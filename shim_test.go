@@ -236,17 +236,7 @@ func TestKeyLimiterIsOneKey(t *testing.T) {
 func TestTransportSharesAnExistingRateLimiter(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		shared := rate.NewLimiter(1, 1)
-		client := newTransport(t, providers.Generic(), roundTripFunc(func(*http.Request) (*http.Response, error) {
-			return reply(http.StatusOK, ""), nil
-		}), throttle.WithRateLimiter(shared)).Client()
-		get := func(ctx context.Context) error {
-			req, _ := http.NewRequestWithContext(ctx, http.MethodGet, "http://api.test/", nil)
-			resp, err := client.Do(req)
-			if err != nil {
-				return err
-			}
-			return resp.Body.Close()
-		}
+		get := obeying(t, shared, func() *http.Response { return reply(http.StatusOK, "") })
 		require.True(t, shared.Allow())
 		startCall(withinTime(t, time.Second/2), get).failedAfter(t, 0, throttle.ErrWaitTooLong)
 		cancelled := startCall(t.Context(), get)
@@ -257,5 +247,60 @@ func TestTransportSharesAnExistingRateLimiter(t *testing.T) {
 
 		shared.SetBurst(0)
 		startCall(t.Context(), get).failedAfter(t, 0, throttle.ErrCostTooHigh)
+	})
+}
+
+// obeying returns a call through a transport that waits on the limiter.
+func obeying(t *testing.T, l *rate.Limiter, answer func() *http.Response) func(context.Context) error {
+	transport := newTransport(t, providers.Generic(), roundTripFunc(func(*http.Request) (*http.Response, error) {
+		return answer(), nil
+	}), throttle.WithRateLimiter(l))
+	return func(ctx context.Context) error {
+		req, _ := http.NewRequestWithContext(ctx, http.MethodGet, "http://api.test/", nil)
+		resp, err := transport.RoundTrip(req)
+		if err != nil {
+			return err
+		}
+		return resp.Body.Close()
+	}
+}
+
+func TestCallsWaitForAnExistingRateLimiterInTheQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start, refused := time.Now(), 0
+		get := obeying(t, rate.NewLimiter(1, 1), func() *http.Response {
+			if at := time.Since(start); at >= 3*time.Second && at < time.Minute {
+				refused++
+				return reply(http.StatusTooManyRequests, "", "Retry-After", "60")
+			}
+			return reply(http.StatusOK, "")
+		})
+		var last *pendingCall
+		for range 10 {
+			last = startCall(t.Context(), get)
+		}
+		startCall(withinTime(t, 5*time.Second), get).failedAfter(t, 0, throttle.ErrWaitTooLong)
+		startCall(atPriority(t, throttle.PriorityHigh), get).passedAfter(t, time.Second)
+		<-last.done
+		require.NoError(t, last.err)
+		assert.Equal(t, 1, refused, "nothing goes during the pause")
+	})
+}
+
+func TestOtherUsersOfARateLimiterDoNotStarveTheTransport(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		shared := rate.NewLimiter(1, 1)
+		get := obeying(t, shared, func() *http.Response { return reply(http.StatusOK, "") })
+		startCall(t.Context(), func(ctx context.Context) (err error) {
+			for err == nil {
+				err = shared.Wait(ctx)
+			}
+			return err
+		})
+		first, second := startCall(t.Context(), get), startCall(t.Context(), get)
+		first.passedAfter(t, 2*time.Second)
+		<-second.done
+		require.NoError(t, second.err)
+		assert.InDelta(t, 4*time.Second, second.took, 100) // x/time/rate rounds
 	})
 }
