@@ -104,11 +104,13 @@ func (l *limit) nextUnit(now int64) int64 {
 	}
 }
 
+// describe sets the headers, unless a guard further out has set tighter ones.
 func (v *visit) describe(h http.Header) {
-	if v.slots > 0 {
+	if v.slots > 0 && float64(v.slots) < numberIn(h, "X-RateLimit-Concurrent-Limit") {
 		h.Set("X-RateLimit-Concurrent-Limit", strconv.FormatInt(v.slots, 10))
 	}
-	if v.limit == 0 {
+	left, outerLeft := float64(v.remaining), numberIn(h, "X-RateLimit-Remaining")
+	if v.limit == 0 || left > outerLeft || left == outerLeft && v.reset.Seconds() < numberIn(h, "X-RateLimit-Reset-After") {
 		return
 	}
 	h.Set("X-RateLimit-Limit", strconv.FormatInt(v.limit, 10))
@@ -117,6 +119,16 @@ func (v *visit) describe(h http.Header) {
 	// Rounding up from the next nanosecond keeps it from looking like whole seconds.
 	ms := v.reset/time.Millisecond + 1
 	h.Set("X-RateLimit-Reset-After", fmt.Sprintf("%d.%03d", ms/1000, ms%1000))
+}
+
+// numberIn returns a header's number, or infinity if it has none.
+func numberIn(h http.Header, name string) float64 {
+	if text := h.Get(name); text != "" { // parsing nothing would allocate an error
+		if n, err := strconv.ParseFloat(text, 64); err == nil {
+			return n
+		}
+	}
+	return math.Inf(1)
 }
 
 func wholeSeconds(d time.Duration) string {

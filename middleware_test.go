@@ -81,6 +81,19 @@ func TestMiddlewareReportsWhatThePriorityMayUse(t *testing.T) {
 	})
 }
 
+func TestNestedMiddlewareReportsTheTightest(t *testing.T) {
+	for tight, loose := range map[string]string{"2/m": "100/h", "2/60s": "2/s"} {
+		synctest.Test(t, func(t *testing.T) {
+			a, b := limiterOf(t, tight, "3 concurrent").Middleware(userOf), limiterOf(t, loose, "9 concurrent").Middleware(userOf)
+			for user, h := range map[string]http.Handler{"tight outside": a(b(handlerOK)), "tight inside": b(a(handlerOK))} {
+				w := visitAs(h, user, 0)
+				assert.Equal(t, []string{"2", "1", "60", ""}, guardSaid(w), user)
+				assert.Equal(t, "3", w.Header().Get("X-RateLimit-Concurrent-Limit"), user)
+			}
+		})
+	}
+}
+
 func TestMiddlewareHoldsASlotUntilTheHandlerEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		guard := limiterOf(t, "slots: 1 concurrent").Middleware(nil)
