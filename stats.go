@@ -17,7 +17,7 @@ type Stats struct {
 	Throttled int64         // replies that refused a request for its rate or concurrency
 	Retried   int64         // requests that were not a call's first
 	Refused   int64         // calls that ended in an [*Error]
-	Queued    int           // calls waiting now
+	Queued    int           // calls in the queue now
 	Waited    time.Duration // the sum of all waits that have ended
 	// Quotas is what replies have reported, by scope and name; at most 1,000.
 	Quotas []QuotaStats
