@@ -45,11 +45,12 @@ type RateLimiter struct {
 	lane   lane
 	owner  owner
 	clock  *clock
+	made   bool // by NewRateLimiter, so clock can be read without the lock
 }
 
 // NewRateLimiter returns a full bucket of b tokens that gains r a second.
 func NewRateLimiter(r rate.Limit, b int) *RateLimiter {
-	l := &RateLimiter{bucket: bucket{limit: r, burst: b, tokens: float64(b)}}
+	l := &RateLimiter{bucket: bucket{limit: r, burst: b, tokens: float64(b)}, made: true}
 	l.start()
 	return l
 }
@@ -73,12 +74,14 @@ func (l *RateLimiter) lock() {
 
 // Allow reports whether one event may happen now, and if so spends a token.
 func (l *RateLimiter) Allow() bool {
+	var now instant
+	if l.made {
+		now.ns = l.clock.now() // most of the work, so not under the lock
+	}
 	l.lock()
-	// Reading the clock under the lock keeps callers' times in order.
-	now := instant{ns: l.clock.now()}
 	ok, decided := l.bucket.takeOne(now)
 	if !decided {
-		ok = l.allowLocked(now, 1)
+		ok = l.allowLocked(instant{ns: l.clock.now()}, 1)
 	}
 	l.domain.Unlock()
 	return ok
