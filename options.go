@@ -192,8 +192,8 @@ func WithScope(scope func(*http.Request) string) Option {
 }
 
 // WithMaxAttempts bounds the requests sent for one call. The default is 8, of
-// which at most 4 may be failures. With 1 the transport paces and learns, but
-// never retries.
+// which at most 4 may be failures; races lost to other clients of a reported
+// quota come on top. With 1 the transport paces and learns, but never retries.
 func WithMaxAttempts(n int) Option {
 	return option(func(c *config) error {
 		c.maxAttempts = n

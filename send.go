@@ -3,74 +3,13 @@ package throttle
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/http/httptrace"
-	"slices"
-	"sync"
 	"sync/atomic"
-	"time"
-
-	"github.com/throttle/throttle/internal/spool"
 )
 
-const (
-	// maxRequestBuffer is the largest body without GetBody that can be sent again.
-	maxRequestBuffer = 256 << 10
-	// requestPatience is how long such a body may take before it counts as a stream.
-	requestPatience = 100 * time.Millisecond
-)
-
-var (
-	errNoResponse = errors.New("throttle: the base transport returned neither a response nor an error")
-	errNoBody     = errors.New("throttle: GetBody returned neither a body nor an error")
-)
-
-// makeReplayable reads ahead in a body that has no GetBody. A small one gets
-// one; a larger one goes out as a stream, once.
-func (c *call) makeReplayable() {
-	req := c.req
-	if req.Body == nil || req.Body == http.NoBody || req.GetBody != nil || req.ContentLength > maxRequestBuffer {
-		return
-	}
-	c.spool = spool.New(req.Body, maxRequestBuffer)
-	c.req = req.WithContext(c.ctx)
-	c.req.Body, c.next = c.spool.Reader(), c.req
-	c.spool.Wait(c.ctx, requestPatience)
-	c.replayable()
-}
-
-// replayable reports whether the request can be sent again.
-func (c *call) replayable() bool {
-	req := c.req
-	if s := c.spool; s != nil && req.GetBody == nil && s.Whole() {
-		if c.next == nil { // the base transport may still be reading the first
-			req = req.WithContext(c.ctx)
-		}
-		req.GetBody = func() (io.ReadCloser, error) { return s.Reader(), nil }
-		c.req = req
-	}
-	return req.Body == nil || req.Body == http.NoBody || req.GetBody != nil
-}
-
-// rewind gives a retry a body of its own.
-func (c *call) rewind() error {
-	if c.claim.attempt == 1 || c.req.Body == nil || c.req.Body == http.NoBody {
-		return nil
-	}
-	body, err := c.req.GetBody()
-	if err != nil {
-		return fmt.Errorf("throttle: rewinding the request's body: %w", err)
-	}
-	if body == nil {
-		return errNoBody
-	}
-	c.next = c.req.WithContext(c.ctx)
-	c.next.Body, c.bodyOpen = body, true
-	return nil
-}
+var errNoResponse = errors.New("throttle: the base transport returned neither a response nor an error")
 
 // send makes one attempt.
 func (c *call) send() {
@@ -170,80 +109,4 @@ func (c *call) ending() ending {
 	default:
 		return done
 	}
-}
-
-// holdSlots frees the slots of UntilClose limits when the body or the context ends.
-func (c *call) holdSlots(held *claim, shared *sharedGrant) {
-	ctx := c.ctx
-	free := sync.OnceFunc(func() {
-		d := held.domain
-		d.Lock()
-		now := d.engine.clock.now()
-		held.releaseLocked(now, closed)
-		d.serve(now)
-		d.Unlock()
-		shared.settle(ctx, held, settlement{OnlySlots: true})
-	})
-	life, cancel := ctx, func() {}
-	if timeout := c.transport.attemptTimeout; timeout > 0 && c.status() != http.StatusSwitchingProtocols {
-		life, cancel = context.WithTimeout(ctx, timeout) // by then the body is dead, closed or not
-	}
-	stop := context.AfterFunc(life, free)
-	whenBodyEnds(c.resp, func() {
-		stop()
-		cancel()
-		free()
-	})
-}
-
-// detach copies what releasing the claim's slots needs, as the claim is reused.
-func (c *claim) detach() *claim {
-	return &claim{
-		domain: c.domain, load: c.load, weight: c.weight, plan: c.plan, marks: slices.Clone(c.marks),
-		trip: &trip{taught: true},
-	}
-}
-
-// whenBodyEnds calls f, perhaps more than once, when the body is read to its end
-// or closed.
-func whenBodyEnds(resp *http.Response, f func()) {
-	if resp.Body == http.NoBody {
-		f()
-	} else if conn, ok := resp.Body.(io.Writer); ok {
-		resp.Body = &watchedConn{watchedBody{resp.Body, f}, conn}
-	} else {
-		resp.Body = &watchedBody{resp.Body, f}
-	}
-}
-
-// watchedConn is the body of a 101, which callers also write to.
-type watchedConn struct {
-	watchedBody
-	io.Writer
-}
-
-// CloseWrite lets httputil.ReverseProxy pass on a half-close.
-func (c *watchedConn) CloseWrite() error {
-	if conn, ok := c.Writer.(interface{ CloseWrite() error }); ok {
-		return conn.CloseWrite()
-	}
-	return fmt.Errorf("CloseWrite: %w", http.ErrNotSupported)
-}
-
-type watchedBody struct {
-	io.ReadCloser
-	ended func()
-}
-
-func (b *watchedBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	if err != nil {
-		b.ended()
-	}
-	return n, err
-}
-
-func (b *watchedBody) Close() error {
-	defer b.ended()
-	return b.ReadCloser.Close()
 }
