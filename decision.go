@@ -35,7 +35,7 @@ type query struct {
 // decide completes a glance, or decides where that did not.
 func (l *Limiter) decide(ctx context.Context, now int64, q query, g glance) (d Decision) {
 	if g.limit != nil {
-		d = g.decision()
+		g.describe(&d)
 	} else {
 		d = l.decideInLane(ctx, now, q)
 	}
@@ -45,11 +45,11 @@ func (l *Limiter) decide(ctx context.Context, now int64, q query, g glance) (d D
 	return d
 }
 
-func (g glance) decision() Decision {
-	return Decision{
-		OK: g.wait == 0, Near: g.wait == 0 && g.limit.Near(g.left), RetryAfter: time.Duration(g.wait),
-		Limit: g.limit.label, Remaining: clampInt(g.left),
-	}
+// describe fills d in place: each copy of a Decision costs a tenth of an Allow.
+func (g glance) describe(d *Decision) {
+	d.OK, d.RetryAfter = g.wait == 0, time.Duration(g.wait)
+	d.Near = d.OK && g.limit.Near(g.left)
+	d.Limit, d.Remaining = g.limit.label, clampInt(g.left)
 }
 
 func (l *Limiter) decisionEvent(ctx context.Context, key string, d Decision) {

@@ -52,11 +52,12 @@ func NewLimiter(options ...LimiterOption) (*Limiter, error) {
 
 // Allow spends cost from key's limits if they have room now and nobody waits
 // ahead. A cost of 0 spends nothing, and tells whether a cost of 1 would pass.
-func (l *Limiter) Allow(key string, cost int) Decision {
+func (l *Limiter) Allow(key string, cost int) (d Decision) {
 	now := l.now()
 	g := l.glance(now, shard.KeyOf(key), cost, PriorityNormal, false)
 	if g.limit != nil && l.hook == nil {
-		return g.decision() // passing a Decision up through calls costs a fifth of the time
+		g.describe(&d)
+		return d
 	}
 	return l.decide(context.Background(), now, query{key: key, cost: cost}, g)
 }
