@@ -57,7 +57,7 @@ func TestRotation(t *testing.T) {
 		{quota.FixedWindow(12, 160*ms), 0, 640 * ms},
 		{quota.SlidingLog(4, 60*ms), 0, 600 * ms},
 		{quota.SlidingCounter(12, 160*ms), 0, 640 * ms},
-		{quota.Concurrency(1), 10 * ms, 400 * ms},
+		{quota.Concurrency(1), 10 * ms, 520 * ms}, // a freed slot is found by asking every 3 ms
 	} {
 		t.Run(tc.limit.String(), func(t *testing.T) {
 			everywhere(t, func(e *env) {
@@ -66,7 +66,8 @@ func TestRotation(t *testing.T) {
 				assert.Positive(e, slices.Min(counts), counts)
 				if e.exact {
 					assert.GreaterOrEqual(e, slices.Min(counts), 6, counts)
-					assert.Less(e, time.Since(start), tc.best*13/10)
+					// Each turn may be as late as the slowest process is to wake.
+					assert.LessOrEqual(e, time.Since(start), tc.best+40*3*ms)
 				}
 			})
 		})
