@@ -1,8 +1,9 @@
 // Command fleet shows several processes sharing one API's quota.
 //
 // It starts a fake API and copies of itself that call it as fast as they may:
-// first each on its own, then with a shared store. The processes are told
-// nothing about the quota, and learn it from the replies.
+// first each on its own, then with a shared store. Each process is given the
+// API's limit, and the API sends no quota headers. With -learn it is the other
+// way round.
 //
 //	go run ./examples/fleet                        # on an embedded miniredis
 //	go run ./examples/fleet -redis 127.0.0.1:6379
@@ -27,6 +28,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/throttle/throttle/fakeserver"
+	"github.com/throttle/throttle/quota"
 )
 
 // The API admits this many calls in each window.
@@ -38,6 +40,7 @@ const (
 type settings struct {
 	redis              string
 	processes, windows int
+	learn              bool
 }
 
 func main() {
@@ -55,6 +58,7 @@ func run() error {
 	flag.StringVar(&s.redis, "redis", "", "`address` of a Redis or Valkey server (default: an embedded miniredis)")
 	flag.IntVar(&s.processes, "processes", 4, "number of processes, from 1 to 64")
 	flag.IntVar(&s.windows, "windows", 4, "length of each run in windows of 2 s, from 1 to 50")
+	flag.BoolVar(&s.learn, "learn", false, "learn the quota from headers, in place of a configured limit")
 	flag.Parse()
 	if s.processes < 1 || s.processes > 64 || s.windows < 1 || s.windows > 50 {
 		return errors.New("-processes must be from 1 to 64, and -windows from 1 to 50")
@@ -98,8 +102,12 @@ func compare(ctx context.Context, s settings) (alone, shared totals, err error) 
 
 // runFleet runs the job in each process, against a fresh API.
 func runFleet(ctx context.Context, s settings, j job) (totals, error) {
+	dialect := fakeserver.XRateLimit
+	if !s.learn {
+		dialect, j.Limits = fakeserver.Silent, []quota.Limit{quota.FixedWindow(quotaSize, window)}
+	}
 	api, err := fakeserver.New(
-		fakeserver.Generic{Limits: []fakeserver.Limit{fakeserver.FixedWindow(quotaSize, window)}},
+		fakeserver.Generic{Dialect: dialect, Limits: []fakeserver.Limit{fakeserver.FixedWindow(quotaSize, window)}},
 		fakeserver.WithLatency(10*time.Millisecond))
 	if err != nil {
 		return totals{}, err

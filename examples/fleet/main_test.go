@@ -19,13 +19,24 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// How much of the quota is used depends on the machine here. The store's own
-// tests check that in virtual time.
-func TestFleet(t *testing.T) {
+func TestFleetSharesAConfiguredLimit(t *testing.T) {
+	alone, shared := play(t, false)
+	assert.Less(t, shared.refused, alone.refused)
+}
+
+func TestFleetSharesALearnedQuota(t *testing.T) {
+	_, shared := play(t, true)
+	assert.LessOrEqual(t, shared.refused, 1)
+}
+
+// play runs the example and checks what holds however the quota is known. How much of
+// it is used depends on the machine here; the store's own tests check that in virtual time.
+func play(t *testing.T, learn bool) (alone, shared totals) {
+	t.Helper()
 	if testing.Short() {
 		t.Skip("runs real processes for about 15 s")
 	}
-	alone, shared, err := compare(t.Context(), settings{processes: 3, windows: 2})
+	alone, shared, err := compare(t.Context(), settings{processes: 3, windows: 2, learn: learn})
 	require.NoError(t, err)
 	var out strings.Builder
 	require.NoError(t, report(&out, alone, shared))
@@ -34,7 +45,7 @@ func TestFleet(t *testing.T) {
 	assert.Contains(t, out.String(), "with the store")
 	assert.Zero(t, alone.lost)
 	assert.Zero(t, shared.lost)
-	assert.LessOrEqual(t, shared.refused, 1)
 	assert.Positive(t, shared.used)
 	assert.GreaterOrEqual(t, slices.Min(shared.done), workers)
+	return alone, shared
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/throttle/throttle"
 	"github.com/throttle/throttle/providers"
+	"github.com/throttle/throttle/quota"
 	"github.com/throttle/throttle/quota/redisstore"
 )
 
@@ -24,6 +25,7 @@ const (
 type job struct {
 	URL           string
 	Start, End    time.Time
+	Limits        []quota.Limit
 	Redis, Prefix string // empty for no store
 }
 
@@ -35,7 +37,7 @@ func work(text string, out io.Writer) error {
 	if err := json.Unmarshal([]byte(text), &j); err != nil {
 		return err
 	}
-	var options []throttle.Option
+	options := []throttle.Option{throttle.WithLimits(j.Limits...)}
 	if j.Redis != "" {
 		client := redis.NewClient(&redis.Options{Addr: j.Redis})
 		defer func() { _ = client.Close() }()
