@@ -215,7 +215,7 @@ func TestHookHearsTheEndOfEveryWait(t *testing.T) {
 		s.begin(throttle.ContextWithPriority(t.Context(), throttle.PriorityLow), "/")
 		s.begin(cancelled, "/")
 		s.begin(throttle.ContextWithMaxWait(t.Context(), time.Second), "/")
-		s.begin(stubDeadline(t, 2*time.Second), "/")
+		s.begin(withinTime(t, 2*time.Second), "/")
 		last := s.begin(t.Context(), "/")
 		cancel()
 		<-last
@@ -250,7 +250,7 @@ func TestTransportStatsCount(t *testing.T) {
 		s := newStub(t, providers.GitHub(), stubScript(stubRefusal("5"), stubAlways(200, "", faultQuota("core", 41, time.Now().Add(time.Hour))...)))
 		assert.Zero(t, s.Stats())
 		first := s.begin(t.Context(), "/user")
-		require.ErrorIs(t, s.get(stubDeadline(t, time.Second), "/user").err, throttle.ErrWaitTooLong)
+		require.ErrorIs(t, s.get(withinTime(t, time.Second), "/user").err, throttle.ErrWaitTooLong)
 		assert.Equal(t, throttle.Stats{Sent: 1, Throttled: 1, Refused: 1, Queued: 1}, s.Stats())
 
 		got, stats := <-first, s.Stats()

@@ -195,7 +195,7 @@ func TestFaultDeadlineThatCannotBeMet(t *testing.T) {
 	runInBubble(t, "next token", func(t *testing.T) {
 		s := newStub(t, providers.Generic(), stubOK, throttle.WithLimits(quota.TokenBucket(1, 10*time.Second, 1).Named("slow")))
 		s.get(t.Context(), "/")
-		got := s.get(stubDeadline(t, time.Second), "/")
+		got := s.get(withinTime(t, time.Second), "/")
 		refusal := requireThrottleError(t, got.err, throttle.ErrWaitTooLong)
 		require.ErrorIs(t, got.err, context.DeadlineExceeded)
 		assert.Zero(t, got.at)
@@ -209,7 +209,7 @@ func TestFaultDeadlineThatCannotBeMet(t *testing.T) {
 		for range 11 {
 			last = s.begin(t.Context(), "/")
 		}
-		got := s.get(stubDeadline(t, 5*time.Second), "/")
+		got := s.get(withinTime(t, 5*time.Second), "/")
 		assert.Equal(t, 10*time.Second, (<-last).at)
 		assert.Zero(t, got.at)
 		assert.Equal(t, 11*time.Second, requireThrottleError(t, got.err, throttle.ErrWaitTooLong).RetryAt.Sub(s.start))
@@ -562,7 +562,7 @@ func TestFaultSecretsStayOut(t *testing.T) {
 				s := newStub(t, p, stubAlways(429, secret, "Retry-After", "20", "X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "20"),
 					throttle.WithLogger(log.logger()), throttle.WithHook(events.add))
 				assert.Equal(t, 429, s.get(t.Context(), path, "Authorization", "Bearer "+secret).status)
-				err := s.get(stubDeadline(t, time.Second), path, "Authorization", "Bearer "+secret).err
+				err := s.get(withinTime(t, time.Second), path, "Authorization", "Bearer "+secret).err
 				refusal := requireThrottleError(t, err, throttle.ErrWaitTooLong)
 				require.NotEmpty(t, log.lines(t))
 				assert.NotContains(t, fmt.Sprintf("%s %v %v %+v %+v", log.text(), err, *refusal, events.all(), s.Stats()), secret)

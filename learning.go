@@ -101,10 +101,10 @@ func (c *call) teach(now int64, reply *learn.Reply) (g *learnGate, setback bool)
 	}
 	setback = s.whole.Finish(at, *t.ticket(&s.whole), amount, &wide)
 	setback = g.Finish(at, ticket, amount, &narrow) || setback
-	if t.path.id != 0 && (reply.Outcome == learn.Throttled || reply.Wait > 0 || g.JustSpent()) {
-		s.atlas.blame(t.path, g.StatedUntil())
-	}
 	if t.path.id != 0 {
+		if reply.Outcome == learn.Throttled || reply.Wait > 0 || g.JustSpent() {
+			s.atlas.blame(t.path, g.StatedUntil())
+		}
 		setback = s.atlas.carry(s, now, t.path, reply.Wait) || setback
 	}
 	for i := range reply.Readings {

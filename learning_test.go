@@ -30,9 +30,7 @@ type unknownAPI struct {
 
 func newUnknownAPI(t *testing.T, persona fakeserver.Generic, options []fakeserver.Option, ours ...throttle.Option) unknownAPI {
 	t.Helper()
-	options = append([]fakeserver.Option{fakeserver.WithLatency(25 * time.Millisecond)}, options...)
-	server, err := fakeserver.New(persona, options...)
-	require.NoError(t, err)
+	server := newFake(t, persona, options...)
 	ours = append(ours, throttle.WithLogger(slog.New(slog.DiscardHandler)))
 	return unknownAPI{server, newTransport(t, providers.Generic(), server, ours...).Client()}
 }

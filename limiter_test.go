@@ -108,12 +108,6 @@ func (p *pendingCall) failedAfter(t *testing.T, want time.Duration, cause error)
 	return refusal
 }
 
-func withinTime(t *testing.T, d time.Duration) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), d)
-	t.Cleanup(cancel)
-	return ctx
-}
-
 func mustReserve(t *testing.T, l *throttle.Limiter, key string, cost int) *throttle.Reservation {
 	t.Helper()
 	r, err := l.Reserve(t.Context(), key, cost)

@@ -21,7 +21,7 @@ import (
 
 func newFake(t *testing.T, persona fakeserver.Persona, options ...fakeserver.Option) *fakeserver.Server {
 	t.Helper()
-	server, err := fakeserver.New(persona, append(options, fakeserver.WithLatency(25*time.Millisecond))...)
+	server, err := fakeserver.New(persona, append([]fakeserver.Option{fakeserver.WithLatency(25 * time.Millisecond)}, options...)...)
 	require.NoError(t, err)
 	return server
 }

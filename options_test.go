@@ -66,7 +66,7 @@ func TestExtremeOptionsWork(t *testing.T) {
 		s := newStub(t, providers.Generic(), stubScript(stubRefusal("1"), stubAlways(500, "")),
 			throttle.WithMaxWait(math.MaxInt64), throttle.WithAttemptTimeout(math.MaxInt64),
 			throttle.WithMaxQueue(math.MaxInt), throttle.WithMaxAttempts(math.MaxInt))
-		assert.Equal(t, 200, s.get(stubDeadline(t, math.MaxInt64), "/").status)
+		assert.Equal(t, 200, s.get(withinTime(t, math.MaxInt64), "/").status)
 	})
 	for name, option := range map[string]throttle.Option{"no wait": throttle.WithMaxWait(0), "no queue": throttle.WithMaxQueue(0)} {
 		runInBubble(t, name, func(t *testing.T) {

@@ -216,7 +216,7 @@ func TestOneAttemptStillLearns(t *testing.T) {
 func TestRetryThatCannotStartReturnsTheLastReply(t *testing.T) {
 	for name, answer := range map[string]stubAnswer{"pause": stubRefusal("4"), "backoff": stubAlways(500, "slow down")} {
 		for bound, ctx := range map[string]func(*testing.T) context.Context{
-			"deadline":     func(t *testing.T) context.Context { return stubDeadline(t, 10*time.Second) },
+			"deadline":     func(t *testing.T) context.Context { return withinTime(t, 10*time.Second) },
 			"maximum wait": func(t *testing.T) context.Context { return throttle.ContextWithMaxWait(t.Context(), 10*time.Second) },
 		} {
 			runInBubble(t, name+" "+bound, func(t *testing.T) {

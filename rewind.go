@@ -19,11 +19,13 @@ const (
 
 var errNoBody = errors.New("throttle: GetBody returned neither a body nor an error")
 
+func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }
+
 // makeReplayable reads ahead in a body that has no GetBody. A small one gets
 // one; a larger one goes out as a stream, once.
 func (c *call) makeReplayable() {
 	req := c.req
-	if req.Body == nil || req.Body == http.NoBody || req.GetBody != nil || req.ContentLength > maxRequestBuffer {
+	if !hasBody(req) || req.GetBody != nil || req.ContentLength > maxRequestBuffer {
 		return
 	}
 	c.spool = spool.New(req.Body, maxRequestBuffer)
@@ -43,12 +45,12 @@ func (c *call) replayable() bool {
 		req.GetBody = func() (io.ReadCloser, error) { return s.Reader(), nil }
 		c.req = req
 	}
-	return req.Body == nil || req.Body == http.NoBody || req.GetBody != nil
+	return !hasBody(req) || req.GetBody != nil
 }
 
 // rewind gives a retry a body of its own.
 func (c *call) rewind() error {
-	if c.claim.attempt == 1 || c.req.Body == nil || c.req.Body == http.NoBody {
+	if c.claim.attempt == 1 || !hasBody(c.req) {
 		return nil
 	}
 	body, err := c.req.GetBody()

@@ -231,7 +231,7 @@ func requireThrottleError(t *testing.T, err, cause error) *throttle.Error {
 	return refusal
 }
 
-func stubDeadline(t *testing.T, d time.Duration) context.Context {
+func withinTime(t *testing.T, d time.Duration) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), d)
 	t.Cleanup(cancel)
 	return ctx

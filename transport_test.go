@@ -226,7 +226,7 @@ func TestPanicReachesTheCallerAndLeaksNothing(t *testing.T) {
 			assert.PanicsWithValue(t, place, func() { stub.do(req) })
 			assert.EqualValues(t, 1, body.closes.Load())
 			armed = false
-			assert.Equal(t, 200, stub.get(stubDeadline(t, 10*time.Second), "/").status)
+			assert.Equal(t, 200, stub.get(withinTime(t, 10*time.Second), "/").status)
 		})
 	}
 }
@@ -271,7 +271,7 @@ func TestWaiterFailsWhenAPauseOutlastsItsDeadline(t *testing.T) {
 		s := newStub(t, providers.Generic(), stubScript(stubRefusal("60")), throttle.WithLimits(quota.Concurrency(1)))
 		s.latency = time.Second
 		first, patient := s.begin(t.Context(), "/"), s.begin(t.Context(), "/")
-		got := s.get(stubDeadline(t, 30*time.Second), "/")
+		got := s.get(withinTime(t, 30*time.Second), "/")
 		assert.Equal(t, time.Second, got.at)
 		assertSpan(t, requireThrottleError(t, got.err, throttle.ErrWaitTooLong).RetryAt.Sub(s.start), 61*time.Second, 66*time.Second)
 		assert.Equal(t, 200, (<-first).status)
@@ -350,7 +350,7 @@ func TestWhenASlotIsFreed(t *testing.T) {
 
 			if c.freed > 0 {
 				first.Body.Close()
-				_, err = transport.RoundTrip(stubRequest(stubDeadline(t, time.Second), "GET", "/", nil))
+				_, err = transport.RoundTrip(stubRequest(withinTime(t, time.Second), "GET", "/", nil))
 				require.ErrorIs(t, err, throttle.ErrWaitTooLong, "a slot is freed only once")
 			}
 		})

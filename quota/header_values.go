@@ -7,9 +7,8 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/throttle/throttle/internal/meter"
-
 	"github.com/throttle/throttle/internal/httpdate"
+	"github.com/throttle/throttle/internal/meter"
 )
 
 const digits = "0123456789"

@@ -318,11 +318,12 @@ func (t *tracker) refused(call Ticket, r *quota.Reading, load Load) {
 
 // resetIn is the stated reset, or a guess that grows with each refusal.
 func (t *tracker) resetIn(r *quota.Reading) int64 {
-	if r.Reset >= 0 && t.truncated && t.rate == 0 {
-		return int64(min(r.Reset, MaxPause)) + second
-	}
 	if r.Reset >= 0 {
-		return int64(min(r.Reset, MaxPause))
+		stated := int64(min(r.Reset, MaxPause))
+		if t.truncated && t.rate == 0 {
+			stated += second
+		}
+		return stated
 	}
 	if t.rate > 0 {
 		return int64(min((t.size-float64(r.Remaining))/t.rate, float64(MaxPause)))
