@@ -19,12 +19,12 @@ import (
 	"github.com/throttle/throttle/internal/scoreboard"
 )
 
-var seeds = flag.Int("seeds", 5, "with -write, how many seeds of each job every client plays")
+var seeds = flag.Int("seeds", 0, "how many seeds of each job to play (default 1, and 5 with -write)")
 
 // TestScoreboard makes docs/scoreboard.md and its chart. A missed bar is a figure, not a failure.
 func TestScoreboard(t *testing.T) {
 	t.Run("table", func(t *testing.T) {
-		jobs, n := sized(scoreboard.Jobs(), []scoreboard.Job{jobNamed(t, "GitHub, short")}), sized(*seeds, 1)
+		jobs, n := sized(scoreboard.Jobs(), []scoreboard.Job{jobNamed(t, "GitHub, short")}), cmp.Or(*seeds, sized(5, 1))
 		rows := make([]row, len(jobs))
 		t.Run("play", func(t *testing.T) {
 			for i, job := range jobs {

@@ -2,11 +2,8 @@ package scoreboard_test
 
 import (
 	"flag"
-	"fmt"
 	"log/slog"
 	"net/http"
-	"slices"
-	"strings"
 	"testing"
 	"testing/synctest"
 
@@ -28,29 +25,16 @@ var presets = map[string]func() providers.Provider{
 	"openai": providers.OpenAI, "anthropic": providers.Anthropic, "discord": providers.Discord, "slack": providers.Slack,
 }
 
-// No run may lose a call. Jitter makes the other figures vary from run to run, so
-// they must meet their bars on average, and in at least nine runs of ten.
 func TestThrottleMeetsTheBars(t *testing.T) {
 	for _, job := range scoreboard.Jobs() {
 		t.Run(job.Name, func(t *testing.T) {
 			t.Parallel()
-			var misses []string
-			var refused, pace []float64
+			var runs scoreboard.Runs
 			for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-				result := playWithThrottle(t, job, seed)
-				assert.Zero(t, result.Lost, "seed %d: %v", seed, result)
-				if result.Missed() != nil {
-					misses = append(misses, fmt.Sprintf("seed %d: %v", seed, result))
-				}
-				refused, pace = append(refused, result.RefusedShare()), append(pace, result.Pace())
+				runs = append(runs, playWithThrottle(t, job, seed))
 			}
-			t.Logf("%s: %d of %d runs missed a bar; at worst %.2f %% refused and pace %.1f %% (mean %.1f %%)\n%s", job.Name,
-				len(misses), *seeds, 100*slices.Max(refused), 100*slices.Min(pace), 100*mean(pace), strings.Join(misses, "\n"))
-			assert.LessOrEqual(t, len(misses), len(pace)/10)
-			assert.GreaterOrEqual(t, mean(pace), job.MinPace)
-			if job.MaxRefusedCalls == 0 {
-				assert.LessOrEqual(t, mean(refused), job.MaxRefused)
-			}
+			t.Log(runs)
+			assert.NoError(t, runs.Missed())
 		})
 	}
 }
@@ -65,11 +49,4 @@ func playWithThrottle(t *testing.T, job scoreboard.Job, seed uint64) (result sco
 		})
 	})
 	return result
-}
-
-func mean(values []float64) (m float64) {
-	for _, v := range values {
-		m += v / float64(len(values))
-	}
-	return m
 }

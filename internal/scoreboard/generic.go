@@ -13,12 +13,13 @@ import (
 func generic(dialect fakeserver.Dialect, limit fakeserver.Limit, calls, workers int) plan {
 	return plan{
 		persona:  fakeserver.Generic{Dialect: dialect, Limits: []fakeserver.Limit{limit}},
-		upstream: fmt.Sprintf("%v, dialect %s", limit, dialect), calls: calls, workers: workers,
-		request: func(ctx context.Context, i int) *http.Request {
-			url := "https://api.invalid/v1/items/" + strconv.Itoa(i+1)
-			return newRequest(ctx, http.MethodGet, url, "", "Authorization", "Bearer scoreboard")
-		},
+		upstream: fmt.Sprintf("%v, dialect %s", limit, dialect), calls: calls, workers: workers, request: getItem,
 	}
+}
+
+func getItem(ctx context.Context, i int) *http.Request {
+	url := "https://api.invalid/v1/items/" + strconv.Itoa(i+1)
+	return newRequest(ctx, http.MethodGet, url, "", "Authorization", "Bearer scoreboard")
 }
 
 func xRateLimit(d dice) fakeserver.Dialect {

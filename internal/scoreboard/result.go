@@ -12,6 +12,7 @@ import (
 // A Result is one client's score on one run of a job.
 type Result struct {
 	Job    Job
+	Seed   uint64
 	Params string // what the seed drew, on one line
 
 	Calls   int
@@ -22,7 +23,7 @@ type Result struct {
 	Elapsed time.Duration
 	Ideal   time.Duration // what a client that knows the server's state needs, with the same workers and latency
 
-	Server *fakeserver.Server // its record holds the run's requests, up to 500,000
+	Server *fakeserver.Server // nil unless a fake played; its record holds the run's requests, up to 500,000
 }
 
 // Pace is the ideal time over the client's. It means little if calls were lost, and luck with
@@ -37,7 +38,7 @@ func (r Result) Pace() float64 {
 // RefusedShare is the refusals as a share of the calls.
 func (r Result) RefusedShare() float64 { return float64(r.Refused) / float64(r.Calls) }
 
-// Missed returns an error that names each bar that was missed, or nil if all were met.
+// Missed returns an error that names each target that was missed, or nil if all were met.
 func (r Result) Missed() error {
 	var missed []string
 	if r.Lost > 0 {

@@ -1,8 +1,10 @@
-// Package scoreboard plays batches of calls against fake APIs in virtual time, and scores the
-// client that made them. It knows no client, so the same jobs serve throttle and its peers.
+// Package scoreboard plays batches of calls against rate-limited servers, and scores the client
+// that made them. It knows no client, so the same jobs serve throttle and its peers. A server is
+// one of the project's fakes or a limiter that others wrote.
 package scoreboard
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"hash/fnv"
@@ -17,7 +19,7 @@ import (
 	"github.com/throttle/throttle/fakeserver"
 )
 
-// A Job is a kind of batch, with the bars that a client must meet on it. No call may be lost.
+// A Job is a kind of batch, with the targets that a client must meet on it. No call may be lost.
 type Job struct {
 	Name     string // unique
 	Row      string // shared by the jobs that make one row of the scoreboard
@@ -36,11 +38,19 @@ type Rate struct {
 	Per time.Duration
 }
 
+// String gives the rate as in "30 in 45s".
+func (r Rate) String() string { return fmt.Sprintf("%d in %gs", r.N, r.Per.Seconds()) }
+
+// interval is one call's share of the period.
+func (r Rate) interval() time.Duration { return r.Per / time.Duration(r.N) }
+
 // A plan is a job with its figures drawn.
 type plan struct {
 	persona    fakeserver.Persona
 	options    []fakeserver.Option
-	upstream   string // describes the two above
+	middleware func() http.Handler // if set, makes the server in place of the two above
+	pollEvery  time.Duration       // how often the ideal client asks the middleware
+	upstream   string              // describes the server
 	documented Rate
 	request    func(ctx context.Context, i int) *http.Request
 
@@ -51,6 +61,7 @@ type plan struct {
 	skew    time.Duration
 	lead    time.Duration // how long the server has run when the calls begin
 	phase   time.Duration // moves the start against the clock
+	seed    uint64
 }
 
 func (j Job) plan(seed uint64) plan {
@@ -58,8 +69,8 @@ func (j Job) plan(seed uint64) plan {
 	name.Write([]byte(j.Name))
 	d := dice{rand.New(rand.NewPCG(seed, name.Sum64()))}
 	p := j.draw(d)
-	p.clients = max(1, p.clients)
-	p.latency = time.Duration(d.between(10, 50)) * time.Millisecond
+	p.seed, p.clients = seed, max(1, p.clients)
+	p.latency = cmp.Or(p.latency, time.Duration(d.between(10, 50))*time.Millisecond)
 	p.phase = d.span(0, time.Hour)
 	return p
 }
@@ -78,6 +89,9 @@ func (j Job) Documented(seed uint64) (Rate, bool) {
 // Calls carry no deadline. Those unfinished after 20 times the ideal and an hour are cancelled, and lost.
 func (j Job) Run(seed uint64, newClient func(base http.RoundTripper) http.RoundTripper) Result {
 	p := j.plan(seed)
+	if p.middleware != nil {
+		return j.runMiddleware(p, newClient)
+	}
 
 	// The all-knowing client goes first, against a server whose clock already shows the time
 	// of the real run, so that both meet the windows at the same phase.
@@ -88,11 +102,18 @@ func (j Job) Run(seed uint64, newClient func(base http.RoundTripper) http.RoundT
 
 	server := p.server(seed, 0, fakeserver.WithRecordSize(maxRecord))
 	time.Sleep(p.lead)
+	result := j.score(p, ideal, server, newClient)
+	result.Refused, result.Server = server.Counts().Refused, server
+	return result
+}
+
+// score plays p, and leaves it to the caller to count the refusals.
+func (j Job) score(p plan, ideal time.Duration, server http.RoundTripper, newClient func(http.RoundTripper) http.RoundTripper) Result {
 	began := time.Now()
 	succeeded := p.play(server, newClient, 20*ideal+time.Hour)
 	return Result{
-		Job: j, Params: p.String(), Calls: p.calls, Lost: p.calls - succeeded, Refused: server.Counts().Refused,
-		Start: began, Elapsed: time.Since(began), Ideal: ideal, Server: server,
+		Job: j, Seed: p.seed, Params: p.String(), Calls: p.calls, Lost: p.calls - succeeded,
+		Start: began, Elapsed: time.Since(began), Ideal: ideal,
 	}
 }
 

@@ -1,0 +1,104 @@
+package bench
+
+import (
+	"cmp"
+	"flag"
+	"fmt"
+	"net/http"
+	"testing"
+
+	"github.com/didip/tollbooth/v8"
+	"github.com/go-chi/httprate"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/throttled/throttled/v2"
+	"github.com/throttled/throttled/v2/store/memstore"
+	ulule "github.com/ulule/limiter/v3"
+	"github.com/ulule/limiter/v3/drivers/middleware/stdlib"
+	"github.com/ulule/limiter/v3/drivers/store/memory"
+
+	"github.com/throttle/throttle/internal/scoreboard"
+)
+
+var (
+	firstSeed = flag.Uint64("first-seed", 1, "the first seed, of runs and of fresh scales")
+	fresh     = flag.Uint64("fresh", 0, "play this many randomly drawn scales of each middleware, in place of the usual ones")
+)
+
+// TestMiddlewares holds throttle to its targets behind Go limiters that others wrote, in virtual time.
+func TestMiddlewares(t *testing.T) {
+	var played, passed int
+	var paces float64
+	for _, job := range middlewareJobs(t) {
+		t.Run(job.Name, func(t *testing.T) {
+			var runs scoreboard.Runs
+			for i := range uint64(cmp.Or(*seeds, 1)) {
+				runs = append(runs, playOnce(t, job, *firstSeed+i, setup{open: openThrottle}))
+			}
+			fmt.Println(runs)
+			played, paces = played+1, paces+runs.MeanPace()
+			if err := runs.Missed(); err != nil {
+				t.Fatal(err)
+			}
+			passed++
+		})
+	}
+	fmt.Printf("%d of %d jobs passed, at a mean pace of %.1f %%\n", passed, played, 100*paces/float64(played))
+}
+
+// A limiter that never refused would let any client pass.
+func TestMiddlewaresEnforceTheirLimits(t *testing.T) {
+	scale := scoreboard.Scales()[0]
+	for _, m := range middlewares(t) {
+		r := playOnce(t, m.Job(scale), 1, setup{open: func(_ *testing.T, _ briefing, base http.RoundTripper) http.RoundTripper { return base }})
+		assert.Equal(t, r.Lost, r.Refused, m.Name)
+		assert.InDelta(t, r.Calls, r.Lost, float64(2*scale.N), m.Name)
+		assert.InEpsilon(t, scale.Periods, float64(r.Ideal)/float64(scale.Per), 0.06, m.Name)
+	}
+}
+
+func middlewareJobs(t *testing.T) (jobs []scoreboard.Job) {
+	scales := scoreboard.Scales()
+	if *fresh > 0 {
+		scales = nil
+		for i := range *fresh {
+			scales = append(scales, scoreboard.DrawScale(*firstSeed+i))
+		}
+	}
+	for _, m := range middlewares(t) {
+		for _, scale := range scales {
+			jobs = append(jobs, m.Job(scale))
+		}
+	}
+	return jobs
+}
+
+// middlewares have one quota for all paths, and their janitors off, which would outlive a synctest bubble.
+func middlewares(t *testing.T) []scoreboard.Middleware {
+	gcra := func(limit scoreboard.Rate, depth int, next http.Handler) http.Handler {
+		store, err := memstore.NewCtx(0)
+		require.NoError(t, err)
+		limiter, err := throttled.NewGCRARateLimiterCtx(store, throttled.RateQuota{MaxRate: throttled.PerDuration(limit.N, limit.Per), MaxBurst: depth - 1})
+		require.NoError(t, err)
+		return (&throttled.HTTPRateLimiterCtx{RateLimiter: limiter}).RateLimit(next)
+	}
+	return []scoreboard.Middleware{
+		{Name: "httprate", Wrap: func(limit scoreboard.Rate, next http.Handler) http.Handler {
+			return httprate.NewRateLimiter(limit.N, limit.Per).Handler(next)
+		}},
+		{Name: "throttled, deep", Wrap: func(limit scoreboard.Rate, next http.Handler) http.Handler { return gcra(limit, limit.N, next) }},
+		{Name: "throttled, burst 6", Wrap: func(limit scoreboard.Rate, next http.Handler) http.Handler { return gcra(limit, 6, next) }},
+		{Name: "tollbooth, default", Wrap: func(limit scoreboard.Rate, next http.Handler) http.Handler {
+			limiter := tollbooth.NewLimiter(float64(perSecond(limit.N, limit.Per)), nil)
+			return tollbooth.HTTPMiddleware(limiter.SetIgnoreURL(true))(next)
+		}},
+		{Name: "tollbooth, deep", Wrap: func(limit scoreboard.Rate, next http.Handler) http.Handler {
+			limiter := tollbooth.NewLimiter(float64(perSecond(limit.N, limit.Per)), nil)
+			return tollbooth.HTTPMiddleware(limiter.SetIgnoreURL(true).SetBurst(limit.N))(next)
+		}},
+		{Name: "ulule", Wrap: func(limit scoreboard.Rate, next http.Handler) http.Handler {
+			limiter := ulule.New(memory.NewStoreWithOptions(ulule.StoreOptions{}), ulule.Rate{Limit: int64(limit.N), Period: limit.Per})
+			return stdlib.NewMiddleware(limiter).Handler(next)
+		}},
+	}
+}

@@ -1,0 +1,63 @@
+package scoreboard
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Runs are one client's results on several seeds of one job. There must be at least one.
+type Runs []Result
+
+// Missed returns an error that lists the runs that missed a target, or nil if the job is passed.
+// No run may lose a call. Jitter makes the other figures vary from run to run, so they must meet
+// their targets on average, and in at least nine runs of ten.
+func (rs Runs) Missed() error {
+	job, misses := rs[0].Job, rs.misses()
+	lost := slices.ContainsFunc(rs, func(r Result) bool { return r.Lost > 0 })
+	slow := rs.MeanPace() < job.MinPace
+	refused := job.MaxRefusedCalls == 0 && mean(rs.each(Result.RefusedShare)) > job.MaxRefused
+	if lost || slow || refused || len(misses) > len(rs)/10 {
+		return errors.New(strings.Join(misses, "\n"))
+	}
+	return nil
+}
+
+// MeanPace is the mean of the runs' paces.
+func (rs Runs) MeanPace() float64 { return mean(rs.each(Result.Pace)) }
+
+// String sums the runs up on one line.
+func (rs Runs) String() string {
+	lost := 0
+	for _, r := range rs {
+		lost += r.Lost
+	}
+	refused, pace := rs.each(Result.RefusedShare), rs.each(Result.Pace)
+	return fmt.Sprintf("%-40s lost %d, refused %.1f %% (worst %.1f), pace %.1f %% (worst %.1f), missed %d of %d", rs[0].Job.Name+":",
+		lost, 100*mean(refused), 100*slices.Max(refused), 100*mean(pace), 100*slices.Min(pace), len(rs.misses()), len(rs))
+}
+
+func (rs Runs) misses() (misses []string) {
+	for _, r := range rs {
+		if err := r.Missed(); err != nil {
+			misses = append(misses, fmt.Sprintf("seed %d: %v", r.Seed, err))
+		}
+	}
+	return misses
+}
+
+func (rs Runs) each(figure func(Result) float64) (figures []float64) {
+	for _, r := range rs {
+		figures = append(figures, figure(r))
+	}
+	return figures
+}
+
+func mean(values []float64) float64 {
+	sum := 0.0
+	for _, v := range values {
+		sum += v
+	}
+	return sum / float64(len(values))
+}
