@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/throttle/throttle/internal/learn"
 	"github.com/throttle/throttle/internal/meter"
 	"github.com/throttle/throttle/providers"
 	"github.com/throttle/throttle/quota"
@@ -19,9 +20,20 @@ type api struct {
 	named  map[string]*limit // what routes draw on
 	always []*limit          // the user's other limits
 	all    []providers.Draw  // for an API without Route
+
+	learning learn.Config
 }
 
-func newAPIs(given []providers.API, configured []*limit) ([]*api, error) {
+// learningConfig adds what the provider knows to what the user wants.
+func (a *api) learningConfig(c *config) learn.Config {
+	config := c.learning
+	config.FirstAlone = !a.NoQuotaHeaders
+	config.Trusted = a.Route != nil
+	config.SlowStart = config.FirstAlone && a.Route == nil && len(a.Limits)+len(c.limits)+len(c.global) == 0 && c.outer == nil
+	return config
+}
+
+func newAPIs(given []providers.API, c *config) ([]*api, error) {
 	if len(given) == 0 {
 		return nil, errors.New("throttle: the provider has no API")
 	}
@@ -31,9 +43,9 @@ func newAPIs(given []providers.API, configured []*limit) ([]*api, error) {
 		if err != nil {
 			return nil, fmt.Errorf("throttle: provider %q: %w", given[i].Name, err)
 		}
-		a.index, apis[i] = i, a
+		a.index, a.learning, apis[i] = i, a.learningConfig(c), a
 	}
-	for _, l := range configured {
+	for _, l := range c.limits {
 		replaced := false
 		for _, a := range apis {
 			if preset, ok := a.named[l.Name]; ok {

@@ -2,6 +2,7 @@ package throttle
 
 import (
 	"maps"
+	"math/rand/v2"
 	"net/http"
 	"slices"
 	"strconv"
@@ -144,7 +145,7 @@ func (a *atlas) carry(s *scope, now int64, p path, wait time.Duration) bool {
 	g := s.quota(quotaName{key: r.home})
 	at := g.time(now)
 	r.toldUntil = max(r.toldUntil, at+int64(wait))
-	return r.toldUntil > at && g.Pause(at, time.Duration(r.toldUntil-at), "")
+	return r.toldUntil > at && g.Pause(at, time.Duration(r.toldUntil-at), rand.Float64())
 }
 
 // place returns the quota that a reply is about, and whether its route has moved.

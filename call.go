@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
-
 	"github.com/throttle/throttle/internal/learn"
 	"github.com/throttle/throttle/internal/spool"
 	"github.com/throttle/throttle/providers"
@@ -42,12 +40,9 @@ type call struct {
 	report    quota.Report
 	readings  [4]quota.Reading
 	verdict   providers.Verdict
+	refused   bool // by the API's limiter, as the provider or the learner sees it
 
-	backOff            backoff.BackOff
-	delay              time.Duration
-	refusals, failures int
-	races              int // refusals because others were quicker to a shared quota
-	retryable          bool
+	retry retryState
 }
 
 // calls holds no channel or timer, which must not outlive a synctest bubble.
@@ -160,13 +155,13 @@ func (c *call) pause(now int64, h hold) (err error) {
 
 // judge reads the end of the attempt.
 func (c *call) judge() {
-	c.verdict, c.report = providers.Verdict{}, quota.Report{RetryAfter: quota.Unknown, Readings: c.readings[:0]}
+	c.refused, c.verdict, c.report = false, providers.Verdict{}, quota.Report{RetryAfter: quota.Unknown, Readings: c.readings[:0]}
 	if c.resp != nil {
 		c.api.Parse(&c.report, c.resp.Header, time.Now())
 		c.verdict = c.api.Judge(c.resp, &c.report)
 		c.verdict.Wait = min(max(c.verdict.Wait, 0), learn.MaxPause)
 	}
-	c.retryable = (c.err != nil || c.verdict.Outcome != providers.Final) && c.mayRetry()
+	c.retry.again = (c.err != nil || c.verdict.Outcome != providers.Final) && c.repeatable()
 }
 
 func (c *call) status() int {

@@ -1,12 +1,11 @@
 package throttle
 
 import (
-	"github.com/throttle/throttle/internal/learn"
 	"github.com/throttle/throttle/internal/meter"
 	"github.com/throttle/throttle/internal/share"
 )
 
-type load = learn.Load
+type load = meter.Load
 
 // gate is one condition that a claim must meet: a limit, what replies taught,
 // a store. The queue knows gates only through this interface.

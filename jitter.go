@@ -5,10 +5,9 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
-)
 
-// maxJitter bounds what is added to a server's wait.
-const maxJitter = 5 * time.Second
+	"github.com/throttle/throttle/internal/learn"
+)
 
 // FullJitter returns delays drawn evenly from above zero up to a bound that
 // starts at base and doubles up to limit. It spreads clients the most.
@@ -63,10 +62,7 @@ func (j *jitter) Reset() {
 	j.last = 0
 }
 
-// jitterAbove adds up to a tenth to a server's wait, so that clients told the
-// same time do not return together. It never returns less.
-func jitterAbove(floor time.Duration) time.Duration {
-	return between(floor, floor+min(floor/10, maxJitter))
-}
+// jitterAbove returns a server's wait, or a little more.
+func jitterAbove(floor time.Duration) time.Duration { return learn.Jitter(floor, rand.Float64()) }
 
 func between(least, most time.Duration) time.Duration { return least + rand.N(most-least+1) }

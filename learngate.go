@@ -1,6 +1,8 @@
 package throttle
 
 import (
+	"math/rand/v2"
+
 	"golang.org/x/time/rate"
 
 	"github.com/throttle/throttle/internal/learn"
@@ -37,19 +39,14 @@ func (g *learnGate) label(name string) string {
 	}
 }
 
-var learnReasons = [...]Reason{
-	learn.Paused: ReasonPause, learn.Spent: ReasonQuota, learn.Probing: ReasonProbe,
-	learn.Paced: ReasonPace, learn.Crowded: ReasonSlots,
-}
-
 func (g *learnGate) hold(h learn.Hold) hold {
-	if h.Cause == 0 {
+	if !h.Holds() {
 		return hold{}
 	}
 	if h.Until != never {
 		h.Until -= g.time(0)
 	}
-	return hold{until: h.Until, reason: learnReasons[h.Cause], limit: g.label(h.Name), guess: h.Guess}
+	return hold{until: h.Until, reason: Reason(h.Reason.String()), limit: g.label(h.Limit), guess: h.Guess}
 }
 
 func (g *learnGate) check(now int64, c *claim) hold {
@@ -72,7 +69,7 @@ func (g *learnGate) take(now int64, c *claim) int64 {
 
 func (g *learnGate) release(_ int64, c *claim, _ int64, _ ending) {
 	if !c.trip.taught {
-		g.Abandon(*c.trip.ticket(g), c.load)
+		g.Abandon(*c.trip.ticket(g))
 	}
 }
 
@@ -145,6 +142,6 @@ func (t *trip) heed(now int64, a *share.Answer) {
 		return
 	}
 	g := t.lane.quota
-	g.Pause(g.time(now), a.RetryAfter, "")
+	g.Pause(g.time(now), a.RetryAfter, rand.Float64())
 	t.scope.atlas.blame(path{id: a.Route}, g.StatedUntil())
 }

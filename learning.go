@@ -1,6 +1,8 @@
 package throttle
 
 import (
+	"math/rand/v2"
+	"net/http"
 	"time"
 
 	"github.com/throttle/throttle/internal/learn"
@@ -16,17 +18,12 @@ func (c *call) learn() {
 
 	s.domain.Lock()
 	now := s.transport.clock.now()
-	g, setback := c.trip.lane.quota, false
-	// A pause that began while the attempt was out keeps its retry from adding load.
-	excused := c.verdict.Wait > 0 && g.PausedUntil() > g.time(now)
+	g, change := c.trip.lane.quota, learn.Change{}
 	if how != unsent {
-		g, setback = c.teach(now, &reply)
+		g, change = c.teach(now, &reply)
 	}
-	if reply.Outcome == learn.Throttled && c.races < maxRaces && g.Outrun() {
-		c.races++
-	}
-	quotas := c.quotasToTell(now, g, &reply)
-	told := c.settlement(now, g, how, quotas)
+	c.refused = change.Refused
+	told := c.settlement(now, g, how, &change)
 	c.claim.releaseLocked(now, how)
 	c.reserved = false
 	shared := c.claim.shared
@@ -34,38 +31,41 @@ func (c *call) learn() {
 	if c.verdict.Outcome == providers.Final && c.err == nil {
 		c.leaveLocked()
 	}
-	if setback {
+	if change.Setback {
 		s.atlas.scoutAmong(s, now, g)
 		s.reconsider(now)
 	}
 	s.domain.touch(g.line)
 	s.domain.serve(now)
-	c.retryable = s.budget.settle(c, excused)
+	c.countAttempt(now, &change, &s.budget)
 	s.domain.Unlock()
 
 	if how == replied {
 		c.holdSlots(c.claim.detach(), shared)
 	}
 	shared.settle(c.ctx, &c.claim, told)
-	c.tell(g, quotas)
+	c.tell(g, change.Quotas)
 }
 
 // lesson is the attempt's end in the learner's terms.
 func (c *call) lesson() learn.Reply {
 	v := &c.verdict
-	r := learn.Reply{Readings: c.report.Readings, Refusals: c.refusals - c.races, Gap: v.Gap}
+	r := learn.Reply{Readings: c.report.Readings, Refusals: c.retry.refusals, Gap: v.Gap}
+	r.WantQuotas = len(r.Readings) > 0 && (c.transport.hook != nil || c.claim.shared != nil)
 	if v.Outcome != providers.Final {
-		r.Limit = printable(v.Limit)
+		r.Limit, r.Random = printable(v.Limit), rand.Float64()
+		r.Backoff = min(v.Backoff, learn.MaxPause)
+		if c.transport.backOff != nil {
+			r.Exact = min(max(c.retry.delay, time.Millisecond), learn.MaxPause)
+		}
 	}
 	switch {
 	case v.Outcome == providers.Throttled:
 		r.Outcome, r.Wait = learn.Throttled, v.Wait
-		r.Backoff = min(v.Backoff, learn.MaxPause)
-		if c.transport.backOff != nil {
-			r.Exact = min(max(c.delay, time.Millisecond), learn.MaxPause)
-		}
 	case v.Outcome == providers.Crowded:
 		r.Outcome = learn.TooMany
+	case v.Outcome == providers.Failed && v.Wait == 0 && c.status() == http.StatusServiceUnavailable:
+		r.Outcome, r.Readings = learn.Unavailable, nil
 	case v.Outcome == providers.Failed:
 		r.Readings, r.Wait = nil, v.Wait
 	case c.err != nil || v.Outcome == providers.Busy && c.overloaded():
@@ -78,34 +78,36 @@ func (c *call) lesson() learn.Reply {
 	return r
 }
 
-// teach returns the gate of the quota that the reply is about, and whether its
-// waiters may now have much longer to go.
-func (c *call) teach(now int64, reply *learn.Reply) (g *learnGate, setback bool) {
-	t, s, amount := &c.trip, c.trip.scope, c.claim.load
+// teach returns the gate of the quota that the reply is about, and what changed.
+func (c *call) teach(now int64, reply *learn.Reply) (g *learnGate, change learn.Change) {
+	t, s := &c.trip, c.trip.scope
 	from := t.lane.quota
 	at, ticket := from.time(now), *t.ticket(from)
 	t.taught = true
 
 	g, moved := c.quotaOfReply(now, reply)
 	if g != from {
-		from.Abandon(ticket, amount)
-		ticket = g.Adopt(ticket, amount)
+		from.Abandon(ticket)
+		ticket = g.Adopt(ticket)
 	}
 	// The learner that a refusal does not concern takes it for no answer.
 	wide, narrow := learn.Reply{Outcome: reply.Outcome}, *reply
-	if reply.Outcome == learn.Throttled || reply.Outcome == learn.TooMany {
-		if wide.Outcome = learn.Cached; c.verdict.WholeScope {
-			wide, narrow = *reply, learn.Reply{Outcome: learn.Cached, Readings: reply.Readings}
+	if reply.Outcome == learn.Throttled || reply.Outcome == learn.TooMany || reply.Outcome == learn.Unavailable {
+		if wide.Outcome = learn.Cached; c.verdict.WholeScope && reply.Outcome != learn.Unavailable {
+			wide, narrow = *reply, learn.Reply{Outcome: learn.Cached, Readings: reply.Readings, WantQuotas: reply.WantQuotas}
 			wide.Readings = nil
 		}
 	}
-	setback = s.whole.Finish(at, *t.ticket(&s.whole), amount, &wide)
-	setback = g.Finish(at, ticket, amount, &narrow) || setback
+	ofScope := s.whole.Finish(at, *t.ticket(&s.whole), &wide)
+	if change = g.Finish(at, ticket, &narrow); ofScope.Refused {
+		ofScope.Quotas, ofScope.Setback = change.Quotas, ofScope.Setback || change.Setback
+		change = ofScope
+	}
 	if t.path.id != 0 {
-		if reply.Outcome == learn.Throttled || reply.Wait > 0 || g.JustSpent() {
+		if reply.Outcome == learn.Throttled || reply.Wait > 0 || change.Spent {
 			s.atlas.blame(t.path, g.StatedUntil())
 		}
-		setback = s.atlas.carry(s, now, t.path, reply.Wait) || setback
+		change.Setback = s.atlas.carry(s, now, t.path, reply.Wait) || change.Setback
 	}
 	for i := range reply.Readings {
 		s.outrank(now, c.claim.plan, reply.Readings[i].Name)
@@ -114,7 +116,7 @@ func (c *call) teach(now int64, reply *learn.Reply) (g *learnGate, setback bool)
 		s.atlas.scoutAmong(s, now, s.atlas.origin)
 		s.regroup(now)
 	}
-	return g, setback
+	return g, change
 }
 
 // quotaOfReply also reports whether the request's route has just changed quota.
@@ -135,33 +137,18 @@ func (c *call) quotaOfReply(now int64, reply *learn.Reply) (g *learnGate, moved 
 	return to, to != g && t.route.Endpoint != ""
 }
 
-// quotasToTell returns what the reply reported, if a hook or store wants to know.
-func (c *call) quotasToTell(now int64, g *learnGate, reply *learn.Reply) (quotas []learn.Quota) {
-	if len(reply.Readings) > 0 && (c.transport.hook != nil || c.claim.shared != nil) {
-		g.Quotas(g.time(now), func(q learn.Quota) {
-			if q.Latest {
-				quotas = append(quotas, q)
-			}
-		})
-	}
-	return quotas
-}
-
 // settlement is what the store is to be told.
-func (c *call) settlement(now int64, g *learnGate, how ending, quotas []learn.Quota) (told settlement) {
+func (c *call) settlement(now int64, g *learnGate, how ending, change *learn.Change) (told settlement) {
 	if c.claim.shared == nil {
 		return told
 	}
 	told = settlement{Unsent: how == unsent, KeepSlots: how == replied, Quota: g.name.String()}
 	at, v := g.time(now), &c.verdict
-	if v.Outcome == providers.Throttled || v.Outcome == providers.Failed && v.Wait > 0 {
-		paused := g
-		if told.WholeScope = v.WholeScope && v.Outcome == providers.Throttled; told.WholeScope {
-			paused = &c.trip.scope.whole
-		}
-		told.Pause = time.Duration(max(paused.PausedUntil()-at, 0))
+	if change.Refused || v.Outcome == providers.Failed && v.Wait > 0 {
+		told.WholeScope = v.WholeScope && v.Outcome == providers.Throttled
+		told.Pause = time.Duration(max(change.PausedUntil-at, 0))
 	}
-	for _, q := range quotas {
+	for _, q := range change.Quotas {
 		for _, r := range c.report.Readings {
 			if r.Name == q.Name && r.Unit != quota.UnitSlots {
 				// Our own estimate of a reset knows nothing of what others have spent.
@@ -183,7 +170,7 @@ func (c *call) settlement(now int64, g *learnGate, how ending, quotas []learn.Qu
 func (c *call) tell(g *learnGate, quotas []learn.Quota) {
 	kind := EventReplied
 	switch {
-	case c.throttled():
+	case c.refused:
 		kind = EventThrottled
 		c.transport.throttled.Add(1)
 	case c.err != nil || c.verdict.Outcome != providers.Final:

@@ -13,6 +13,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 	"github.com/hashicorp/go-retryablehttp"
 
+	"github.com/throttle/throttle/internal/learn"
 	"github.com/throttle/throttle/internal/spool"
 	"github.com/throttle/throttle/providers"
 )
@@ -20,10 +21,6 @@ import (
 const (
 	defaultAttempts, defaultFailures = 8, 4
 	defaultBase, defaultCap          = 500 * time.Millisecond, 30 * time.Second
-
-	// maxRaces is how many lost races for a shared quota do not count against the
-	// default attempts. The head of the queue is the probe each time, and bears them all.
-	maxRaces = 56
 
 	// maxReplyBuffer is the largest reply that is kept while its call is retried.
 	maxReplyBuffer = 1 << 20
@@ -37,24 +34,47 @@ type retryBudget float64
 
 const initialBudget, maxBudget, earnedPerCall retryBudget = 50, 100, 0.12
 
-// settle reports whether the attempt that has just ended may be followed by another.
-func (b *retryBudget) settle(c *call, excused bool) bool {
-	if c.claim.attempt == 1 {
-		*b = min(*b+earnedPerCall, maxBudget)
-	}
-	if !c.retryable || !c.overloaded() || excused {
-		return c.retryable
-	}
-	if *b < 1 {
-		return false
-	}
-	*b--
-	return true
+// retryState is what a call's attempts have met so far.
+type retryState struct {
+	backOff backoff.BackOff
+	delay   time.Duration // drawn for the last attempt
+	again   bool          // another attempt is to follow
+
+	failures     int
+	refusals     int   // but for races that were lost to other clients
+	refusedSince int64 // the first refusal, or 0
 }
 
-// throttled reports whether the API's limiter refused the attempt.
-func (c *call) throttled() bool {
-	return c.verdict.Outcome == providers.Throttled || c.verdict.Outcome == providers.Crowded
+// countAttempt applies the bounds on attempts, and the scope's budget, to an
+// attempt that has just ended.
+func (c *call) countAttempt(now int64, change *learn.Change, budget *retryBudget) {
+	r, most := &c.retry, c.transport.maxAttempts
+	if c.claim.attempt == 1 {
+		*budget = min(*budget+earnedPerCall, maxBudget)
+	}
+	if !r.again {
+		return
+	}
+	if c.refused {
+		r.refusedSince = cmp.Or(r.refusedSince, now)
+		if !change.LostRace {
+			r.refusals++
+		}
+		keepsPlace := most == 0 && change.Hopeful && now-r.refusedSince < maxStall
+		r.again = keepsPlace || c.claim.attempt < cmp.Or(most, defaultAttempts)
+		return
+	}
+	if c.overloaded() {
+		r.failures++
+	}
+	// Refusals that the call has outlasted do not use up its default attempts.
+	r.again = r.failures < cmp.Or(most, defaultFailures) && c.claim.attempt < cmp.Or(most, defaultAttempts+r.refusals)
+	// A pause that began while the attempt was out keeps its retry from adding load.
+	if excused := c.verdict.Wait > 0 && change.WasPaused; r.again && c.overloaded() && !excused {
+		if r.again = *budget >= 1; r.again {
+			*budget--
+		}
+	}
 }
 
 // overloaded reports whether the attempt failed in a way that retries can worsen.
@@ -82,28 +102,24 @@ func hasIdempotencyKey(h http.Header) bool {
 	return false
 }
 
-// mayRetry applies every rule but the budget to an attempt that did not succeed,
+// repeatable reports whether an attempt that did not succeed may be made again,
 // and draws the delay.
-func (c *call) mayRetry() bool {
+func (c *call) repeatable() bool {
 	t := c.transport
-	if c.backOff == nil {
+	if c.retry.backOff == nil {
 		if t.backOff != nil {
-			c.backOff = t.backOff()
+			c.retry.backOff = t.backOff()
 		}
-		if isNil(c.backOff) {
-			c.backOff = EqualJitter(defaultBase, defaultCap)
+		if isNil(c.retry.backOff) {
+			c.retry.backOff = EqualJitter(defaultBase, defaultCap)
 		}
-		c.backOff.Reset()
+		c.retry.backOff.Reset()
 	}
 	if t.backOff != nil || c.verdict.Outcome != providers.Throttled {
-		c.delay = c.backOff.NextBackOff()
-	}
-	if c.overloaded() {
-		c.failures++
+		c.retry.delay = c.retry.backOff.NextBackOff()
 	}
 	switch {
-	case c.delay == backoff.Stop, c.ctx.Err() != nil, !c.replayable(),
-		c.claim.attempt >= cmp.Or(t.maxAttempts, defaultAttempts+c.races), c.failures >= cmp.Or(t.maxAttempts, defaultFailures):
+	case c.retry.delay == backoff.Stop, c.ctx.Err() != nil, !c.replayable():
 		return false
 	case c.err != nil:
 		return (c.idempotent() || c.neverLeft) && transient(c.ctx, c.err)
@@ -127,20 +143,19 @@ func transient(ctx context.Context, err error) bool {
 // planRetry says whether to try again, and how long to sleep before queueing. A
 // pause needs no sleep: it is sat out in the queue, at the call's old place.
 func (c *call) planRetry() (delay time.Duration, again bool) {
-	if !c.retryable {
+	if !c.retry.again {
 		return 0, false
 	}
 	if !c.keepReply() {
 		return 0, c.ctx.Err() != nil // then the queue reports that, in place of half a reply
 	}
 	switch v := &c.verdict; {
-	case v.Outcome == providers.Throttled:
-		c.refusals++
+	case c.refused && v.Outcome != providers.Crowded:
 		return 0, true
-	case v.Outcome == providers.Failed && v.Wait > 0 && (c.transport.backOff == nil || c.delay <= v.Wait):
+	case v.Outcome == providers.Failed && v.Wait > 0 && (c.transport.backOff == nil || c.retry.delay <= v.Wait):
 		return 0, true
 	default:
-		return max(c.delay, jitterAbove(v.Wait)), true
+		return max(c.retry.delay, jitterAbove(v.Wait)), true
 	}
 }
 

@@ -72,7 +72,7 @@ func (t *Transport) lockScope(now int64, a *api, id providers.Scope) *scope {
 
 func (t *Transport) newScope(d *domain, a *api, id providers.Scope) *scope {
 	s := &scope{transport: t, domain: d, api: a, always: regate(0, nil, a.always), budget: initialBudget}
-	s.whole = learnGate{Learner: learn.New(&t.learning, false), clock: &t.clock, whole: true}
+	s.whole = learnGate{Learner: learn.New(&t.learning), clock: &t.clock, whole: true}
 
 	secret := id.Credential
 	if id.Account != "" {
@@ -128,7 +128,7 @@ func (s *scope) quota(name quotaName) *learnGate {
 	if g == nil {
 		name = quotaName{strings.Clone(name.name), strings.Clone(name.key)}
 		g = &learnGate{
-			Learner: learn.New(&s.transport.learning, !s.api.NoQuotaHeaders),
+			Learner: learn.New(&s.api.learning),
 			clock:   &s.transport.clock, name: name, title: printable(name.name),
 		}
 		s.quotas.Put(name, g)

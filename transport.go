@@ -40,9 +40,8 @@ func New(provider providers.Provider, options ...Option) (*Transport, error) {
 		c.base = http.DefaultTransport
 	}
 	c.label = func(name string) string { return name }
-	c.learning.Jitter = jitterAbove
 	t := &Transport{globalGates: regate(0, nil, c.global)}
-	if t.apis, err = newAPIs(provider.APIs(), c.limits); err != nil {
+	if t.apis, err = newAPIs(provider.APIs(), &c); err != nil {
 		return nil, err
 	}
 	t.start(c)

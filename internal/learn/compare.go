@@ -26,8 +26,8 @@ type Snapshot struct {
 	done    float64
 }
 
-// Snapshot returns what Compare needs to know of the present.
-func (l *Learner) Snapshot(now int64) Snapshot {
+// snapshot returns what Compare needs to know of the present.
+func (l *reported) snapshot(now int64) Snapshot {
 	if len(l.trackers) == 0 {
 		return Snapshot{}
 	}
@@ -35,9 +35,9 @@ func (l *Learner) Snapshot(now int64) Snapshot {
 	return Snapshot{t.level(now), t.resetAt, t.done}
 }
 
-// Compare says whether a reply's readings are of the quotas that the Learner
+// compare says whether a reply's readings are of the quotas that the Learner
 // follows. The call left when the snapshot was taken, the given time ago.
-func (l *Learner) Compare(now int64, then Snapshot, ago int64, readings []quota.Reading) Likeness {
+func (l *reported) compare(now int64, then Snapshot, ago, inFlight int64, readings []quota.Reading) Likeness {
 	// A quota seen only on refusals is no reason to expect headers on a success.
 	if len(l.trackers) == 0 || len(readings) == 0 && l.trackers[0].misses > 0 {
 		return Unknown
@@ -63,7 +63,7 @@ func (l *Learner) Compare(now int64, then Snapshot, ago int64, readings []quota.
 
 	// No bucket refills faster than it would take to be full at the reset.
 	refill := math.Floor((t.size - then.level) * float64(now-t.current.at+ago) / float64(max(then.resetAt-now, second)))
-	ours := t.done - then.done + float64(l.flight.Calls)
+	ours := t.done - then.done + float64(inFlight)
 	switch change := float64(r.Remaining) - then.level; {
 	case change > refill+1:
 		return Higher
@@ -76,10 +76,10 @@ func (l *Learner) Compare(now int64, then Snapshot, ago int64, readings []quota.
 	}
 }
 
-// Fits reports whether the readings could be of the quotas that the Learner follows.
-func (l *Learner) Fits(now int64, readings []quota.Reading) bool {
+// fits reports whether the readings could be of the quotas that the Learner follows.
+func (l *reported) fits(now, inFlight int64, readings []quota.Reading) bool {
 	// Less may be left than it knows: the reply's call did not pass through it.
-	if likeness := l.Compare(now, l.Snapshot(now), 0, readings); likeness == Higher || likeness == Unlike || likeness == Unknown {
+	if likeness := l.compare(now, l.snapshot(now), 0, inFlight, readings); likeness == Higher || likeness == Unlike || likeness == Unknown {
 		return false
 	}
 	t := l.trackers[0]

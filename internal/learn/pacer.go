@@ -189,7 +189,7 @@ func (p *pacer) refused(t Ticket, seq uint64, floor time.Duration, r *Reply) (ti
 	repeats := max(e.probes, r.Refusals)
 	switch {
 	case floor > 0:
-		return distrust(floor, r.Refusals), true
+		return floor, true
 	case r.Exact > 0:
 		return r.Exact, true
 	case r.Backoff > 0:
@@ -202,18 +202,4 @@ func (p *pacer) refused(t Ticket, seq uint64, floor time.Duration, r *Reply) (ti
 	first = max(first, float64(p.lastGap)/3)
 	pause := time.Duration(min(math.Ldexp(first, min(e.probes, 32)), float64(maxBackoff)))
 	return max(pause, patience(repeats)), true
-}
-
-// patience is the least pause after so many earlier refusals. However short the
-// waits that seem right, a call's eight attempts outlast a window of a minute.
-func patience(refusals int) time.Duration {
-	return time.Minute >> (2 * max(6-refusals, 0))
-}
-
-// distrust lengthens a stated wait that has proved too short again and again.
-func distrust(floor time.Duration, refusals int) time.Duration {
-	if refusals < 4 {
-		return floor
-	}
-	return max(floor, patience(refusals))
 }

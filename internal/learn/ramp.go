@@ -42,10 +42,10 @@ func (r *ramp) wake(now, idleSince int64) {
 
 func (r *ramp) check(now, inFlight int64, canWait bool) Hold {
 	if r.found > 0 && inFlight >= r.found || r.stated > 0 && inFlight >= r.stated {
-		return Hold{Until: meter.Never, Cause: Crowded, Guess: true}
+		return Hold{Until: meter.Never, Reason: meter.ReasonSlots, Guess: true}
 	}
 	if canWait && r.window > 0 && r.out >= r.window && now < r.lastSent+widenAfter {
-		return Hold{Until: r.lastSent + widenAfter, Cause: Probing, Guess: true}
+		return Hold{Until: r.lastSent + widenAfter, Reason: meter.ReasonProbe, Guess: true}
 	}
 	return Hold{}
 }

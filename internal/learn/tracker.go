@@ -92,7 +92,7 @@ func (t *tracker) units(l Load) float64 {
 	if t.counted() {
 		return float64(l.Calls)
 	}
-	return l.in(t.unit) * t.scale.factor(t.unit)
+	return amountIn(l, t.unit) * t.scale.factor(t.unit)
 }
 
 func (t *tracker) headroom() float64 { return math.Floor(t.config.Headroom * t.size) }
@@ -127,28 +127,28 @@ func (t *tracker) check(now int64, need, flight Load) Hold {
 	switch {
 	case t.rate > 0 && level < wanted+out:
 		if wanted+out > t.size {
-			return t.hold(meter.Never, Spent, true)
+			return t.hold(meter.Never, meter.ReasonQuota, true)
 		}
-		return t.hold(meter.After(now, (wanted+out-level)/t.rate), Spent, out > 0)
+		return t.hold(meter.After(now, (wanted+out-level)/t.rate), meter.ReasonQuota, out > 0)
 	case t.rate > 0 || level >= wanted+out && t.rivals.allow(level, out, t.size, expired):
 		if t.next > now {
-			return t.hold(t.next, Paced, true)
+			return t.hold(t.next, meter.ReasonPace, true)
 		}
 		if t.rivals.possible() && now-t.current.at > staleAfter && out > level/2 && now < t.lastSent+widenAfter {
-			return t.hold(t.lastSent+widenAfter, Probing, true)
+			return t.hold(t.lastSent+widenAfter, meter.ReasonProbe, true)
 		}
 		return Hold{}
 	case t.guessed && out > 0 && level >= wanted:
-		return t.hold(meter.Never, Spent, true)
+		return t.hold(meter.Never, meter.ReasonQuota, true)
 	case !expired:
-		return t.hold(t.resetAt, Spent, t.guessed || out > 0 && level >= wanted)
+		return t.hold(t.resetAt, meter.ReasonQuota, t.guessed || out > 0 && level >= wanted)
 	case out > max(level-t.headroom(), 0) && now < t.resetAt+widenAfter:
 		// A reset promises only one more than the level, and that one is out.
-		return t.hold(t.resetAt+widenAfter, Probing, true)
+		return t.hold(t.resetAt+widenAfter, meter.ReasonProbe, true)
 	case t.probes > 0:
 		// Replies are slow: let out twice as many each second.
 		if at := t.probeAt + widenAfter*int64(math.Ilogb(float64(t.probes))+1); at > now {
-			return t.hold(at, Probing, true)
+			return t.hold(at, meter.ReasonProbe, true)
 		}
 	}
 	return Hold{}
@@ -163,16 +163,16 @@ func (t *tracker) earliest(now int64, need, ahead Load) Hold {
 	case short <= 0 || t.guessed:
 		return Hold{}
 	case t.rate > 0:
-		return t.hold(meter.After(now, short/t.rate), Spent, false)
+		return t.hold(meter.After(now, short/t.rate), meter.ReasonQuota, false)
 	case now < t.resetAt:
-		return t.hold(meter.After(t.resetAt, math.Floor(max(short-1, 0)/t.size)*float64(t.window)), Spent, false)
+		return t.hold(meter.After(t.resetAt, math.Floor(max(short-1, 0)/t.size)*float64(t.window)), meter.ReasonQuota, false)
 	default:
 		return Hold{}
 	}
 }
 
-func (t *tracker) hold(until int64, cause Cause, guess bool) Hold {
-	return Hold{Until: until, Cause: cause, Guess: guess, Name: t.name}
+func (t *tracker) hold(until int64, reason meter.Reason, guess bool) Hold {
+	return Hold{Until: until, Reason: reason, Guess: guess, Limit: t.name}
 }
 
 // start notes a call that leaves; flight includes it.
@@ -247,7 +247,7 @@ func (t *tracker) observe(now int64, call Ticket, seq uint64, r *quota.Reading, 
 		t.refused(call, r, load)
 	} else {
 		t.misses = 0
-		t.done += load.in(t.unit)
+		t.done += amountIn(load, t.unit)
 	}
 	t.rate = t.refill.observe(now, call, r, t.size, t.rate, refused)
 	t.guessed = r.Reset < 0 && t.rate == 0
@@ -259,10 +259,10 @@ func (t *tracker) observe(now int64, call Ticket, seq uint64, r *quota.Reading, 
 	switch {
 	case refused || t.counted() || t.config.Coordinated: // a store allows for the others
 	case first && t.unit != quota.UnitCalls:
-		t.scale.suspect(load.in(t.unit), t.size-remaining)
+		t.scale.suspect(amountIn(load, t.unit), t.size-remaining)
 	case !first && (same || t.rate > 0):
 		drop := min(t.project(before, t.current.at), t.size) - t.current.remaining
-		t.scale.observe(load.in(t.unit), drop)
+		t.scale.observe(amountIn(load, t.unit), drop)
 	}
 
 	if call.sent >= t.resetAt || t.current.resetAt > now {

@@ -1,0 +1,103 @@
+package learn
+
+import (
+	"time"
+
+	"github.com/throttle/throttle/internal/meter"
+)
+
+const (
+	// MaxPause bounds any wait that a server asks for: a monthly quota.
+	MaxPause = 31 * 24 * time.Hour
+	// maxJitter bounds what is added to a wait. Clients are well apart by then.
+	maxJitter = 5 * time.Second
+	// maxRaceJitter is small because among clients that share a quota, one that
+	// comes back seconds after the reset finds nothing left.
+	maxRaceJitter = 100 * time.Millisecond
+	// orderGap separates calls that waited out a pause, so they leave in order.
+	orderGap = int64(10 * time.Microsecond)
+)
+
+// pause holds every call after a refusal, or for a wait that the server stated.
+type pause struct {
+	hold   Hold
+	stated int64 // its end as far as the server asked for it
+	// Calls that arrived before reopened have waited for a pause or a reset, and
+	// the next of them leaves no sooner than next.
+	reopened, next int64
+}
+
+func (p *pause) check(now int64) Hold {
+	if p.hold.Until > now {
+		return p.hold
+	}
+	return Hold{}
+}
+
+func (p *pause) checkOrder(now, arrived int64) Hold {
+	if arrived < p.reopened && p.next > now {
+		return Hold{Until: p.next, Reason: meter.ReasonPace, Guess: true}
+	}
+	return Hold{}
+}
+
+func (p *pause) start(due int64) { p.next = max(p.next, due) + orderGap }
+
+func (p *pause) reopenAt(at int64) { p.reopened = max(p.reopened, at) }
+
+// extend pauses for the jittered wait, of which the server stated floor, and
+// reports whether that prolongs the pause. One that covers the plain wait is left
+// alone: the longest of many draws would be no jitter at all.
+func (p *pause) extend(now int64, floor, wait, jittered time.Duration, name string) bool {
+	if floor > 0 {
+		p.stated = max(p.stated, now+int64(floor))
+	}
+	if now+int64(wait) <= p.hold.Until {
+		return false
+	}
+	p.hold = Hold{Until: now + int64(jittered), Reason: meter.ReasonPause, Limit: name}
+	p.reopened = p.hold.Until
+	return true
+}
+
+func (p *pause) lift(now int64) {
+	p.hold.Until, p.stated, p.reopened = min(p.hold.Until, now), min(p.stated, now), min(p.reopened, now)
+}
+
+func (p *pause) beliefs(now int64, all []Belief) []Belief {
+	if p.hold.Until <= now {
+		return all
+	}
+	why := "a call was refused"
+	if p.stated > now {
+		why = "the server named the time"
+	}
+	return append(all, Belief{Kind: KindPause, Name: p.hold.Limit, What: "paused", Why: why, Until: p.hold.Until})
+}
+
+// Jitter adds up to a tenth to a wait, so that clients that were told the same
+// time do not return together. random is from 0 to below 1.
+func Jitter(wait time.Duration, random float64) time.Duration {
+	return wait + time.Duration(random*float64(min(wait/10, maxJitter)))
+}
+
+func raceJitter(wait time.Duration, random float64) time.Duration {
+	return wait + time.Duration(random*float64(maxRaceJitter))
+}
+
+// patience is the least pause for a call that was refused so often before: 1, 4,
+// 15 and 60 s from the fourth refusal on. However short the waits that seem
+// right, a call's eight attempts then outlast a window of a minute.
+func patience(refusals int) time.Duration {
+	const lastStep = 6
+	return time.Minute >> (2 * max(lastStep-refusals, 0))
+}
+
+// distrust lengthens a stated wait that has proved too short again and again.
+func distrust(floor time.Duration, refusals int) time.Duration {
+	const benefitOfDoubt = 4 // refusals that bad luck can explain
+	if refusals < benefitOfDoubt {
+		return floor
+	}
+	return max(floor, patience(refusals))
+}

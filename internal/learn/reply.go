@@ -1,0 +1,97 @@
+package learn
+
+import (
+	"time"
+
+	"github.com/throttle/throttle/quota"
+)
+
+// Outcome is what became of a call, as far as its quota is concerned.
+type Outcome uint8
+
+// The outcomes.
+const (
+	Silent      Outcome = iota // no reply, or one that says nothing of quota
+	Cached                     // the reply cost nothing, or is about another quota
+	Accepted                   // the limiter let it through
+	Throttled                  // the limiter refused it
+	TooMany                    // refused for the number in flight
+	Unavailable                // a 503 that names no wait: either a refusal or an outage
+)
+
+// Reply is the end of a call: what goes into a Learner.
+type Reply struct {
+	Outcome  Outcome
+	Readings []quota.Reading
+	Wait     time.Duration // the least wait that the server stated, or 0
+	Gap      time.Duration // to leave between calls from now on, or 0
+	Random   float64       // from 0 to below 1, for jitter
+
+	// For a refusal: the limit's name, how often this call was refused before, and
+	// for want of a Wait either the first of growing pauses or the exact pause.
+	Limit          string
+	Refusals       int
+	Backoff, Exact time.Duration
+
+	// WantQuotas asks for Change.Quotas, which takes an allocation.
+	WantQuotas bool
+}
+
+// Change is what a reply has changed: what comes out of a Learner.
+type Change struct {
+	Refused  bool // a limiter refused the call; for Unavailable, that is the likelier cause
+	Hopeful  bool // a refused call should keep its place, however often it was refused
+	LostRace bool // it was refused because other clients were quicker to the quota
+	Spent    bool // the reply's own reading leaves a quota without room
+	Setback  bool // those who wait may now have much longer to go
+
+	WasPaused   bool  // a pause was in force when the reply came
+	PausedUntil int64 // the end of the latest pause
+
+	Quotas []Quota // the new state of each quota that the reply reported, if wanted
+}
+
+// Quota is the state of one reported quota.
+type Quota struct {
+	Name             string
+	Unit             quota.Unit
+	Limit, Remaining int64
+	ResetAt          int64
+	Rate             float64 // units a second, if it returns steadily
+}
+
+// Belief is one thing that a Learner holds calls to.
+type Belief struct {
+	Kind  Kind
+	Name  string  // the quota or limit, if the server named it
+	Value float64 // by Kind: units left, calls a second, or calls in flight
+	What  string  // in a few words, such as "sliding counter, 100 in 1m0s"
+	Why   string  // the evidence, in a few words
+	Until int64   // when it ends, or is next put to the test
+}
+
+// Kind is what a Belief is about.
+type Kind uint8
+
+// The kinds of belief.
+const (
+	KindPause     Kind = iota // no call may go
+	KindQuota                 // a quota that headers report
+	KindRate                  // a rate found from refusals
+	KindCap                   // a cap on calls in flight
+	KindNoise                 // refusals come at random, and slow nothing
+	KindOutage                // the server is down, not limiting
+	KindSlowStart             // nothing is known yet
+)
+
+// amountIn is the part of a load that a quota in the given unit counts.
+func amountIn(l Load, u quota.Unit) float64 {
+	switch u {
+	case quota.UnitCost:
+		return float64(l.Cost)
+	case quota.UnitOutput:
+		return float64(l.Output)
+	default:
+		return float64(l.Calls)
+	}
+}
