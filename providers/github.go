@@ -64,7 +64,6 @@ func GitHub() Provider {
 		Limits: limits,
 		Scope:  githubScope,
 		Route:  githubRoute,
-		Parse:  githubParse,
 		Judge:  githubJudge,
 	}
 }

@@ -1,6 +1,7 @@
 package quota
 
 import (
+	"math"
 	"regexp"
 	"slices"
 	"strings"
@@ -13,7 +14,9 @@ type draft struct {
 	Reading
 	bareLimit  int64 // from a name with no field word, which may be anything
 	used       int64
-	resetAfter time.Duration
+	rate       float64 // a limit that was written with a decimal point, or Unknown
+	reset      moment
+	resetAfter moment
 	remainings int      // how many values gave Remaining, sound or not
 	policies   []policy // of the older, unnamed kind
 }
@@ -53,7 +56,8 @@ func hasColumns(family []header, n int) bool {
 // read starts d afresh, fills it from one column of the family and appends the result.
 func (d *draft) read(readings []Reading, family []header, column int, clock *clock) []Reading {
 	first := family[0].meaning
-	*d = draft{Reading: blank(first.name), bareLimit: Unknown, used: Unknown, resetAfter: Unknown}
+	*d = draft{Reading: blank(first.name), bareLimit: Unknown, used: Unknown, rate: Unknown}
+	d.reset.wait, d.resetAfter.wait = Unknown, Unknown
 	d.Unit = first.unit
 
 	for _, h := range family {
@@ -81,6 +85,7 @@ func (d *draft) read(readings []Reading, family []header, column int, clock *clo
 	}
 	if d.finish(first) {
 		readings = append(readings, d.Reading)
+		clock.report.instants.add(&d.Reading, d.reset.at)
 	}
 	return readings
 }
@@ -96,6 +101,9 @@ func (d *draft) add(m *meaning, value string, clock *clock) {
 		}
 	case fieldLimit:
 		d.Limit = lowest(d.Limit, positive(parseCountItem(value)))
+		if whole, billionths, ok := parseDecimal(value); ok && strings.Contains(value, ".") {
+			d.rate = float64(whole) + float64(billionths)/1e9
+		}
 	case fieldRemaining:
 		d.Remaining = lowest(d.Remaining, parseCountItem(value))
 		d.remainings++
@@ -104,9 +112,9 @@ func (d *draft) add(m *meaning, value string, clock *clock) {
 	case fieldWindow:
 		d.Window = max(d.Window, parseWindow(value, m.tick))
 	case fieldResetAfter:
-		d.resetAfter = max(d.resetAfter, clock.until(value, m.tick))
+		d.resetAfter = later(d.resetAfter, clock.read(value, m.tick))
 	case fieldReset:
-		d.Reset = max(d.Reset, clock.until(value, m.tick))
+		d.reset = later(d.reset, clock.read(value, m.tick))
 		if m.unitLast && parseDuration(value) != Unknown {
 			d.Refill = RefillSteadily
 		}
@@ -156,8 +164,12 @@ func (d *draft) finish(m *meaning) bool {
 	if d.remainings == 0 && d.Limit != Unknown && d.used != Unknown {
 		d.Remaining = lowest(d.Remaining, max(d.Limit-d.used, 0))
 	}
-	if d.resetAfter != Unknown {
-		d.Reset = d.resetAfter
+	if d.resetAfter.wait != Unknown {
+		d.reset = d.resetAfter
+	}
+	d.Reset = d.reset.wait
+	if d.rate != Unknown && d.Window != Unknown && d.Reset == Unknown {
+		d.becomeBucket()
 	}
 	for _, p := range d.policies {
 		if p.limit == d.Limit && p.window > d.Window {
@@ -172,6 +184,19 @@ func (d *draft) finish(m *meaning) bool {
 		d.Window = positive(m.window)
 	}
 	return stated
+}
+
+// becomeBucket reads a limit such as 0.17 or 2.50 in a window as the rate of a
+// token bucket, which is how tollbooth means it. A Limit is whole, so the window
+// changes to keep the rate: 0.17 a second is 1 in 5.88 s, and 2.50 is 2 in 0.8 s.
+func (d *draft) becomeBucket() {
+	size := max(math.Floor(d.rate), 1)
+	window := math.Round(float64(d.Window) * size / d.rate)
+	if window >= math.MaxInt64 { // 0.00: too slow for two decimals
+		d.Window = Unknown
+		return
+	}
+	d.Limit, d.Window, d.Refill = int64(size), time.Duration(window), RefillSteadily
 }
 
 // blank returns a reading of which only the name is known.

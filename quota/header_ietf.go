@@ -34,7 +34,7 @@ func appendStates(readings []Reading, list []httpsfv.Item, clock *clock) []Readi
 		name, named := nameOf(item.Value)
 		r := blank(name)
 		r.Remaining = parseCount(param(item, "a", "r"))
-		r.Reset = clock.until(param(item, "t", "w"), time.Second)
+		r.Reset = clock.read(param(item, "t", "w"), time.Second).wait
 		if named && r.Remaining != Unknown {
 			readings = append(readings, r)
 		}

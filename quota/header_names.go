@@ -28,7 +28,7 @@ const (
 
 var fieldWords = map[string]field{
 	"name": fieldName, "resource": fieldName, "bucket": fieldName,
-	"window": fieldWindow, "period": fieldWindow, "interval": fieldWindow, "renewalperiod": fieldWindow,
+	"window": fieldWindow, "period": fieldWindow, "interval": fieldWindow, "renewalperiod": fieldWindow, "duration": fieldWindow,
 	"limit": fieldLimit, "max": fieldLimit, "total": fieldLimit,
 	"policy": fieldPolicy,
 	"used":   fieldUsed, "observed": fieldUsed,
@@ -61,6 +61,7 @@ type meaning struct {
 	family string // equal for the headers that describe one quota
 	field  field
 	tick   time.Duration // what 1 means in a time
+	exact  bool          // a wait that is not rounded to seconds
 
 	// What the name alone tells of the quota.
 	name   string
@@ -72,7 +73,7 @@ type meaning struct {
 	unitLast bool
 }
 
-var retryAfterKey = regexp.MustCompile(`^(?:x-(?:[a-z]+-)?)?retry-?after(-ms)?$`)
+var retryAfterKey = regexp.MustCompile(`^(?:x-(?:[a-z]+-)?)?retry-?(after|after-ms|in)$`)
 
 func parseKey(key string) *meaning {
 	m := &meaning{key: key, tick: time.Second}
@@ -81,7 +82,8 @@ func parseKey(key string) *meaning {
 	if !anchored {
 		if match := retryAfterKey.FindStringSubmatch(strings.Join(words, "-")); match != nil {
 			m.field = fieldRetryAfter
-			if match[1] != "" {
+			m.exact = match[1] != "after"
+			if match[1] == "after-ms" {
 				m.tick = time.Millisecond
 			}
 		}

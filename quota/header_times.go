@@ -15,42 +15,76 @@ const (
 	minEpochMillis  = 1e11
 )
 
-// clock measures the times in one reply.
-type clock struct {
-	now  time.Time
-	date string // the Date header, until a time needs it
+// instants are the resets that a reply gave as points in time. An array spares
+// each reply an allocation.
+type instants [4]struct {
+	name     string
+	reset    time.Duration
+	unixNano int64 // 0 in a free element
 }
 
-// until returns the wait that a value stands for, or Unknown. A small number
-// counts ticks.
-func (c *clock) until(s string, tick time.Duration) time.Duration {
+// add notes that r's reset was measured from at, if there is room.
+func (s *instants) add(r *Reading, at time.Time) {
+	if sec := at.Unix(); sec <= 0 || sec >= math.MaxInt64/int64(time.Second) {
+		return // no instant, or none that UnixNano can give
+	}
+	for i := range s {
+		if e := &s[i]; e.unixNano == 0 {
+			e.name, e.reset, e.unixNano = r.Name, r.Reset, at.UnixNano()
+			return
+		}
+	}
+}
+
+// clock measures the times in one reply.
+type clock struct {
+	report *Report
+	now    time.Time
+	date   string // the Date header, until a time needs it
+}
+
+// moment is a time that a header gave.
+type moment struct {
+	wait time.Duration // or Unknown
+	at   time.Time     // zero if the header gave a length of time
+}
+
+func later(a, b moment) moment {
+	if b.wait > a.wait || b.wait == a.wait && b.at.After(a.at) {
+		return b
+	}
+	return a
+}
+
+// read returns the time that a value stands for. A small number counts ticks.
+func (c *clock) read(s string, tick time.Duration) moment {
 	whole, billionths, isNumber := parseDecimal(s)
 	switch {
 	case isNumber && whole >= minEpochMillis:
-		return c.untilInstant(time.UnixMilli(whole))
+		return c.measure(time.UnixMilli(whole))
 	case isNumber && whole >= minEpochSeconds && tick == time.Second:
-		return c.untilInstant(time.Unix(whole, billionths))
+		return c.measure(time.Unix(whole, billionths))
 	case isNumber:
-		return scaled(s, tick)
+		return moment{wait: scaled(s, tick)}
 	}
 	if t, ok := parseInstant(s); ok {
-		return c.untilInstant(t)
+		return c.measure(t)
 	}
-	return parseDuration(s)
+	return moment{wait: parseDuration(s)}
 }
 
-func (c *clock) untilInstant(t time.Time) time.Duration {
+func (c *clock) measure(t time.Time) moment {
 	if c.date != "" {
 		if date, ok := parseInstant(strings.TrimSpace(c.date)); ok {
-			c.now = date
+			c.now, c.report.Date = date, date
 		}
 		c.date = ""
 	}
 	wait := t.Sub(c.now)
 	if wait == math.MaxInt64 { // saturated
-		return Unknown
+		return moment{wait: Unknown}
 	}
-	return max(wait, 0)
+	return moment{max(wait, 0), t}
 }
 
 // A time without a zone could be hours off, so only HTTP's own asctime form,

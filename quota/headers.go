@@ -17,7 +17,7 @@ const (
 )
 
 // Parse replaces r with what a reply's headers say, reusing the memory of
-// r.Readings. It reads Retry-After and its millisecond forms, the X-RateLimit
+// r.Readings. It reads Retry-After and its exact forms, the X-RateLimit
 // family in any vendor's spelling, and every draft of the IETF RateLimit
 // fields. The keys of h need not be canonical. Absolute times are measured from
 // the Date header if it parses, and otherwise from now.
@@ -33,7 +33,8 @@ func (r *Report) Parse(h http.Header, now time.Time) {
 	*r = Report{RetryAfter: Unknown, Readings: r.Readings[:0]}
 
 	headers := make([]header, 0, 16)
-	clock := clock{now: now}
+	clock := clock{report: r, now: now}
+	aged := false
 	for key, lines := range h {
 		switch {
 		case len(lines) == 0:
@@ -45,11 +46,12 @@ func (r *Report) Parse(h http.Header, now time.Time) {
 			// If there are two spellings, the map's order must not choose.
 			clock.date = max(clock.date, lines[0])
 		case is(key, "Age"):
-			r.Cached = r.Cached || slices.ContainsFunc(lines, isPositive)
+			aged = aged || slices.ContainsFunc(lines, isPositive)
 		case is(key, "X-From-Cache"):
 			r.Cached = r.Cached || slices.ContainsFunc(lines, isTrue)
 		}
 	}
+	r.Cached = r.Cached || aged && !missedCaches(h)
 	if r.Cached || len(headers) == 0 {
 		return
 	}
@@ -88,12 +90,12 @@ func compareHeaders(a, b header) int {
 	return cmp.Compare(a.key, b.key)
 }
 
-// retryAfter returns the longest wait asked for, preferring the finer unit.
+// retryAfter returns the longest wait asked for, preferring one that is not rounded.
 func retryAfter(headers []header, clock *clock) time.Duration {
 	var coarse, fine time.Duration = Unknown, Unknown
 	for _, h := range headers {
 		for item := range items(h.lines) {
-			if wait := clock.until(item, h.tick); h.tick == time.Second {
+			if wait := clock.read(item, h.tick).wait; !h.exact {
 				coarse = max(coarse, wait)
 			} else {
 				fine = max(fine, wait)
@@ -115,14 +117,4 @@ func tooLong(lines []string) bool {
 		size += len(line)
 	}
 	return size > maxValue
-}
-
-func isPositive(s string) bool {
-	s = strings.TrimLeft(strings.TrimSpace(s), "0")
-	return s != "" && isDigit(s[0])
-}
-
-func isTrue(s string) bool {
-	s = strings.TrimSpace(s)
-	return s != "" && s != "0" && !strings.EqualFold(s, "false")
 }

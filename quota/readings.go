@@ -2,7 +2,9 @@ package quota
 
 import (
 	"cmp"
+	"math"
 	"slices"
+	"time"
 )
 
 // settle sorts readings by name, merges those that share one, and bounds their number.
@@ -34,6 +36,10 @@ func merge(a, b Reading) Reading {
 	if byUrgency(b, a) < 0 {
 		a, b = b, a
 	}
+	if roundsRate(a, b) {
+		b.Remaining = a.Remaining
+		return b
+	}
 	same := a.Limit == b.Limit && a.Limit != Unknown ||
 		(a.Limit == Unknown || b.Limit == Unknown) && (a.Remaining == b.Remaining || b.Remaining == Unknown)
 	if same {
@@ -43,6 +49,15 @@ func merge(a, b Reading) Reading {
 		a.Unit = max(a.Unit, b.Unit)
 	}
 	return a
+}
+
+// roundsRate reports whether a reading only restates a bucket's rate as a whole
+// number a second. tollbooth sends RateLimit-Limit: 0 and RateLimit-Reset: 1 for
+// a rate of 0.17, and nothing comes back at that reset.
+func roundsRate(rounded, bucket Reading) bool {
+	isRate := bucket.Refill == RefillSteadily && bucket.Reset == Unknown && bucket.Window != Unknown
+	return isRate && rounded.Reset == time.Second &&
+		math.Abs(float64(bucket.Limit)/bucket.Window.Seconds()-float64(max(rounded.Limit, 0))) < 1
 }
 
 func byName(a, b Reading) int { return cmp.Compare(a.Name, b.Name) }

@@ -14,6 +14,25 @@ type Report struct {
 	// Cached marks a reply that came from a cache. It teaches nothing, so
 	// RetryAfter is Unknown and there are no readings.
 	Cached bool
+	// Date is the server's clock, in whole seconds, from which the reply's
+	// instants were measured. It is zero if the reply named no instant, or had
+	// no Date header.
+	Date time.Time
+
+	instants instants
+}
+
+// ResetAt returns the instant on the server's clock that the reply gave as the
+// reset of one of its readings. Unlike reading.Reset, it may lie in the past.
+// It is zero if the reset was a length of time, if the reading's name or reset
+// has been changed since Parse, and beyond the first four instants of a reply.
+func (r *Report) ResetAt(reading Reading) time.Time {
+	for _, i := range r.instants {
+		if i.name == reading.Name && i.reset == reading.Reset && i.unixNano != 0 {
+			return time.Unix(0, i.unixNano).UTC()
+		}
+	}
+	return time.Time{}
 }
 
 // Reading is the state of one quota, as one reply gave it. Each number is
@@ -36,7 +55,7 @@ const (
 	// fixed windows and sliding logs, and is safe when the algorithm is unknown.
 	RefillAtReset Refill = iota
 	// RefillSteadily means that quota returns all the time, and is full again
-	// at the reset.
+	// at the reset. Where there is a window, it returns at Limit per Window.
 	RefillSteadily
 )
 
