@@ -45,7 +45,7 @@ func openAIJudge(resp *http.Response, report *quota.Report) Verdict {
 		return v
 	}
 	for _, r := range report.Readings {
-		if r.Name == OpenAIRequests && r.Limit > 0 && r.Refill == quota.RefillAtReset {
+		if r.Name == OpenAIRequests && r.Limit > 0 && (r.Window > 0 || r.Refill == quota.RefillAtReset) {
 			window := time.Minute
 			if r.Window > 0 {
 				window = r.Window

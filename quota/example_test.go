@@ -22,7 +22,7 @@ func ExampleParseLimit() {
 	}
 	// Output:
 	// 5000/h
-	// 60/m burst 10
+	// 60/m burst 10 per-call
 	// 1/2s
 	// invalid limit "10/month": "month" has no fixed length: write it in days, such as 30d
 }

@@ -84,10 +84,18 @@ func (d *draft) read(readings []Reading, family []header, column int, clock *clo
 		}
 	}
 	if d.finish(first) {
+		if d.Name == "" && first.vendor != "" && slices.ContainsFunc(readings, d.clashesWith) {
+			d.Name = first.vendor // X-App-Rate-Limit beside X-Rate-Limit
+		}
 		readings = append(readings, d.Reading)
 		clock.report.instants.add(&d.Reading, d.reset.at)
 	}
 	return readings
+}
+
+// clashesWith reports whether r is another quota of the same name.
+func (d *draft) clashesWith(r Reading) bool {
+	return r.Name == d.Name && r.Limit != d.Limit && min(r.Limit, d.Limit) != Unknown
 }
 
 // add takes in one plain value.
@@ -96,6 +104,9 @@ func (d *draft) add(m *meaning, value string, clock *clock) {
 	case fieldBare:
 		if used, size, ok := strings.Cut(value, "/"); ok {
 			d.addUsage(used, size)
+			if m.callLimit {
+				d.Refill = RefillSteadily
+			}
 		} else {
 			d.bareLimit = lowest(d.bareLimit, positive(parseCount(value)))
 		}

@@ -39,6 +39,8 @@ func mayConcernQuota(key string) bool {
 		return is(key[len(key)-len("after"):], "after")
 	case tail[0]|lowerBit == 'm' && tail[1]|lowerBit == 's':
 		return is(key[len(key)-len("after-ms"):len(key)-len("-ms")], "after")
+	case is(tail, "ng"), is(tail, "et"):
+		return true
 	case is(tail, "in"):
 		return is(key[len(key)-len("retry-in"):len(key)-len("-in")], "retry")
 	}

@@ -42,6 +42,8 @@ var unitWords = map[string]Unit{
 	"token": UnitCost, "complexity": UnitCost, "point": UnitCost, "cost": UnitCost, "byte": UnitCost, "image": UnitCost,
 	"output":     UnitOutput,
 	"concurrent": UnitSlots, "concurrency": UnitSlots,
+	"input-image": UnitOwn, "audio-second": UnitOwn, "audio-minute": UnitOwn, "video-second": UnitOwn,
+	"page": UnitOwn, "character": UnitOwn,
 }
 
 // tickWords say in what a time is counted, as in Interval-Milliseconds.
@@ -65,12 +67,18 @@ type meaning struct {
 
 	// What the name alone tells of the quota.
 	name   string
+	vendor string // the words before the anchor, if they are no part of name
 	window time.Duration
 	unit   Unit
 	refill Refill
 	// unitLast marks names like x-ratelimit-reset-tokens, under which a reset
 	// written as a duration is the time until a bucket is full.
 	unitLast bool
+	// callLimit marks names that end in Call-Limit, under which a value like
+	// 32/40 is Shopify's leaky bucket.
+	callLimit bool
+	// renews marks Azure's x-ratelimit-renewalperiod: see readAzureResets.
+	renews bool
 }
 
 var retryAfterKey = regexp.MustCompile(`^(?:x-(?:[a-z]+-)?)?retry-?(after|after-ms|in)$`)
@@ -97,12 +105,13 @@ func parseKey(key string) *meaning {
 	}
 	switch last := len(vendor) - 1; {
 	case last >= 0 && slices.Contains(anchorWords, vendor[last]):
-		if vendor[last] == "call" && m.field == fieldBare {
-			m.refill = RefillSteadily // Shopify's leaky bucket
-		}
+		m.callLimit = vendor[last] == "call"
 		// X-Daily-RateLimit names a quota, and X-Acme-RateLimit only its vendor.
 		if _, counts := unitOf(vendor[:last]); counts || windowOf(vendor) > 0 {
 			qualifier = slices.Concat(vendor[:last], qualifier)
+		} else if last > 0 {
+			m.vendor = cleanName(strings.Join(vendor[:last], "-"))
+			m.family = "~" + m.family // sorts after the families without a vendor
 		}
 	case slices.Equal(qualifier, []string{"info"}):
 		qualifier = nil
@@ -115,6 +124,7 @@ func parseKey(key string) *meaning {
 	m.window = windowOf(qualifier)
 	m.unit, counts = unitOf(qualifier)
 	m.unitLast = counts && fieldFirst
+	m.renews = slices.Contains(after, "renewalperiod")
 	if counts && slices.Contains(vendor, "anthropic") {
 		// Nothing in the headers' shape shows that these are buckets.
 		m.refill = RefillSteadily
@@ -124,19 +134,26 @@ func parseKey(key string) *meaning {
 
 // splitKey returns the words of a name in lower case, spelled one way whether
 // or not they were run together: RateLimit is two words, and Reset-After one.
+// So is Audio-Seconds, whose second half must not be taken for a period.
 func splitKey(key string) []string {
 	var words []string
 	for word := range strings.FieldsFuncSeq(strings.ToLower(key), func(r rune) bool { return r == '-' || r == '_' }) {
-		if last := len(words) - 1; last >= 0 && fieldWords[words[last]+word] != noField {
+		switch last := len(words) - 1; {
+		case last >= 0 && fieldWords[words[last]+word] != noField:
 			words[last] += word
-			continue
+		case last >= 0 && unitWords[words[last]+"-"+strings.TrimSuffix(word, "s")] == UnitOwn:
+			words[last] += "-" + word
+		default:
+			words = append(words, splitWord(word)...)
 		}
-		words = append(words, splitWord(word)...)
 	}
 	return words
 }
 
 func splitWord(word string) []string {
+	if stem, ok := strings.CutSuffix(word, "ratelimit"); ok && stem != "" {
+		return []string{stem, "rate", "limit"} // MediaRateLimit
+	}
 	for _, suffix := range []string{"limit", "remaining", "reset"} {
 		if stem, ok := strings.CutSuffix(word, suffix); ok {
 			parts := []string{stem, suffix}
@@ -155,6 +172,10 @@ var anchorWords = []string{"rate", "call", "request"}
 // pages, uploads and the like are not anchors.
 func cutAnchor(words []string) (before, after []string, found bool) {
 	i := slices.Index(words, "limit")
+	if last := len(words) - 1; i < 0 && last > 0 && (words[last] == "remaining" || words[last] == "reset") {
+		// X-Call-Remaining belongs with X-Call-Limit.
+		return words[:last], words[last:], slices.Contains(anchorWords, words[last-1])
+	}
 	if i < 1 {
 		return nil, nil, false
 	}
@@ -190,12 +211,19 @@ func (m *meaning) cutField(words []string) (qualifier []string, first bool) {
 }
 
 // unitOf returns the most particular unit among the words: output-tokens are
-// output, and concurrent-requests are slots.
+// output, and concurrent-requests are slots. A unit of its own counts only
+// alone, since page-requests are calls.
 func unitOf(words []string) (unit Unit, found bool) {
+	own := false
 	for _, word := range words {
-		if u, ok := unitWords[strings.TrimSuffix(word, "s")]; ok {
+		if u, ok := unitWords[strings.TrimSuffix(word, "s")]; u == UnitOwn {
+			own = true
+		} else if ok {
 			unit, found = max(unit, u), true
 		}
+	}
+	if own && !found {
+		return UnitOwn, true
 	}
 	return unit, found
 }

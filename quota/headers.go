@@ -34,13 +34,14 @@ func (r *Report) Parse(h http.Header, now time.Time) {
 
 	headers := make([]header, 0, 16)
 	clock := clock{report: r, now: now}
-	aged := false
+	aged, azure := false, false
 	for key, lines := range h {
 		switch {
 		case len(lines) == 0:
 		case mayConcernQuota(key):
 			if m := meaningOf(key); m.field != noField && !tooLong(lines) {
 				headers = append(headers, header{m, lines})
+				azure = azure || m.renews
 			}
 		case is(key, "Date"):
 			// If there are two spellings, the map's order must not choose.
@@ -70,6 +71,9 @@ func (r *Report) Parse(h http.Header, now time.Time) {
 		headers = headers[n:]
 	}
 	r.Readings = settle(r.Readings)
+	if azure {
+		r.readAzureResets()
+	}
 }
 
 // header is one header that concerns quotas.

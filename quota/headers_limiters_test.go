@@ -2,6 +2,7 @@ package quota_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -92,4 +93,35 @@ func TestResetAt(t *testing.T) {
 	r := parse(headersOf(dated + "X-RateLimit-Reset-Day: 1768482030\nX-RateLimit-Reset-Minute: 30"))
 	assert.Equal(t, date.Add(30*time.Second), r.ResetAt(r.Readings[0]))
 	assert.Zero(t, r.ResetAt(r.Readings[1]))
+}
+
+func TestParseAzuresResets(t *testing.T) {
+	// Of 300 requests and 50,000 tokens a minute: what remains, and the reset.
+	for name, tt := range map[string]struct {
+		requests, tokens [2]int
+		want             string
+	}{
+		"milliseconds until full": {[2]int{298, 400}, [2]int{49975, 30}, "400ms steady, 30ms steady"},
+		"part of a call is back":  {[2]int{298, 270}, [2]int{49975, 30}, "270ms steady, 30ms steady"},
+		"empty, in milliseconds":  {[2]int{0, 59900}, [2]int{25000, 30000}, "59.9s steady, 30s steady"},
+		"few milliseconds":        {[2]int{300, 0}, [2]int{49975, 30}, "0s steady, 30ms steady"},
+		"seconds until full":      {[2]int{248, 10}, [2]int{49000, 1}, "10s steady, 1s steady"},
+		"under a second":          {[2]int{299, 0}, [2]int{49900, 0}, "0s steady, 0s steady"},
+		"a window":                {[2]int{299, 60}, [2]int{49900, 60}, "1m0s, 1m0s"},
+		"a window that half fits": {[2]int{290, 60}, [2]int{0, 60}, "1m0s, 1m0s"},
+		"a penalty":               {[2]int{0, 600}, [2]int{0, 600}, "10m0s, 10m0s"},
+	} {
+		const family = `x-ratelimit-limit-%[1]s: %d
+			x-ratelimit-remaining-%[1]s: %[3]d
+			x-ratelimit-reset-%[1]s: %[4]d
+			x-ratelimit-renewalperiod-%[1]s: 60
+			`
+		r := parse(headersOf(fmt.Sprintf(family, "requests", 300, tt.requests[0], tt.requests[1]) +
+			fmt.Sprintf(family, "tokens", 50000, tt.tokens[0], tt.tokens[1])))
+		var got []string
+		for _, q := range r.Readings {
+			got = append(got, q.Reset.String()+[]string{"", " steady"}[q.Refill])
+		}
+		assert.Equal(t, tt.want, strings.Join(got, ", "), name)
+	}
 }

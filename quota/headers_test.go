@@ -118,7 +118,7 @@ func describe(readings []quota.Reading) string {
 		if r.Window != quota.Unknown {
 			words = append(words, "window="+r.Window.String())
 		}
-		words = append(words, []string{"", "cost", "output", "slots"}[r.Unit], []string{"", "steady"}[r.Refill])
+		words = append(words, []string{"", "cost", "output", "slots", "own"}[r.Unit], []string{"", "steady"}[r.Refill])
 		all = append(all, strings.Join(slices.DeleteFunc(words, func(s string) bool { return s == "" }), " "))
 	}
 	return strings.Join(all, " | ")
@@ -173,6 +173,27 @@ var dialects = []struct{ name, headers, want string }{
 	{"early Envoy", "x-ratelimit-limit: 10, 10;window=1, 1000;window=3600", "?/10 window=1s"},
 	{"GitLab's 429", "RateLimit-Remaining: 0\nRateLimit-ResetTime: Thu, 15 Jan 2026 12:00:30 GMT", "0/? reset=30s"},
 	{"Discord's global 429", "X-RateLimit-Global: true\nX-RateLimit-Scope: global", ""},
+	{"units of their own", `x-ratelimit-remaining-input-images: 8
+		x-ratelimit-reset-input-images: 3ms
+		x-ratelimit-remaining-audio-seconds-hour: 7
+		x-ratelimit-audio-seconds-query-cost: 2
+		x-ratelimit-remaining-ocr-pages-minute: 6
+		x-ratelimit-remaining-input-characters-day: 5`,
+		"audio-seconds-hour 7/? window=1h0m0s own | input-characters-day 5/? window=24h0m0s own | " +
+			"input-images 8/? reset=3ms own steady | ocr-pages-minute 6/? window=1m0s own"},
+	{"audio seconds are no period", "x-ratelimit-remaining-audio-seconds: 7\nx-ratelimit-reset-audio-seconds: 4", "audio-seconds 7/? reset=4s own"},
+	{"requests for pages", "x-ratelimit-remaining-page-requests: 7", "page-requests 7/?"},
+	{"remaining without the word limit", `X-Plan-Call-Limit: 40
+		X-Plan-Call-Remaining: 31
+		X-Plan-Call-Reset: 9
+		X-Storage-Remaining: 0
+		X-Password-Reset: 1`, "31/40 reset=9s"},
+	{"an app's quota beside a user's", `X-Rate-Limit-Limit: 75
+		X-Rate-Limit-Remaining: 70
+		X-App-Rate-Limit-Limit: 4000
+		X-App-Rate-Limit-Remaining: 12`, "70/75 | app 12/4000"},
+	{"one quota with and without its vendor", "X-RateLimit-Limit: 75\nX-Acme-RateLimit-Limit: 75\nX-Acme-RateLimit-Remaining: 70", "70/75"},
+	{"vendor and anchor run together", "X-UploadRateLimit-Limit: 30\nX-UploadRateLimit-Remaining: 3", "3/30"},
 	{"underscores", "X_RATE_LIMIT_REMAINING: 4", "4/?"},
 	{"run together", "X-DayLimit-Remaining: 4\nX-RateLimit-ResetAfter: 2", "?/? reset=2s | day 4/? window=24h0m0s"},
 	{"period before the anchor", "X-Daily-RateLimit-Remaining: 4\nX-Acme-RateLimit-Remaining: 2", "2/? | daily 4/? window=24h0m0s"},

@@ -71,4 +71,7 @@ const (
 	UnitOutput
 	// UnitSlots counts calls in flight.
 	UnitSlots
+	// UnitOwn counts something that is neither calls nor their cost, such as
+	// input images, seconds of audio or pages. Only replies show what a call takes.
+	UnitOwn
 )

@@ -20,7 +20,9 @@ const maxText = 256
 //	5000/h    5,000 / hour    100 per second    10 requests per 2 minutes
 //	1k/day    10/1m30s        60 rpm            0.5/s
 //
-// Each of these is a [SlidingLog]. The whole grammar is
+// Each of these is a [SlidingLog]. A rate of requests, calls or queries, as in
+// "60 rpm" or "10 requests per second", is [Limit.PerCall]. Any other counts
+// the calls' cost. The whole grammar is
 //
 //	limit  = [name ":"] (rate | count "concurrent" | "unlimited") {option}
 //	rate   = count [noun] ("/" | "per" | "every" | "in" | "a") period
@@ -96,7 +98,8 @@ func cutName(text string) (name, rest string, err error) {
 // token matches at the start of the text that is left.
 func token(pattern string) *regexp.Regexp { return regexp.MustCompile(`^(?:` + pattern + `)`) }
 
-const nouns = `(?:(?:api )?(?:requests?|reqs?|r|calls?|tokens?|points?|quer(?:y|ies)|messages?|msgs?|` +
+// nouns captures the word if it is one for calls.
+const nouns = `(?:(?:api )?(?:(requests?|reqs?|r|calls?|quer(?:y|ies))|tokens?|points?|messages?|msgs?|` +
 	`events?|operations?|ops?|units?|times?|bytes?|connections?)\b)`
 
 var (
@@ -104,7 +107,7 @@ var (
 	concurrentToken = token(`concurrent\b ?` + nouns + `?`)
 	countToken      = token(`(` + numberPattern + `)(k\b|m\b| k\b| ?thousand\b| ?million\b)?`)
 	nounToken       = token(nouns)
-	acronymToken    = token(`[rqt]p([smhd])\b`)
+	acronymToken    = token(`([rqt])p([smhd])\b`)
 	adverbToken     = token(`(?:hourly|daily|weekly)\b`)
 	perToken        = token(`/|(?:per|every|each|in)-?|an?\b`)
 	firstTermToken  = token(`(` + numberPattern + `)?[ -]?(\pL+)`)
@@ -146,12 +149,13 @@ func (p *parser) amount() error {
 	if err != nil {
 		return err
 	}
-	p.take(nounToken)
+	noun := p.take(nounToken)
 	if p.take(concurrentToken) != nil {
 		p.rule.Algorithm = meter.Concurrency
 		p.rule.Count, err = wholeNumber(count, "a concurrency limit")
 		return err
 	}
+	p.rule.PerCall = noun != nil && noun[1] != ""
 	period, err := p.period()
 	if err != nil {
 		return err
@@ -172,7 +176,8 @@ func (p *parser) count(what string) (*big.Rat, error) {
 // period reads the rest of a rate, and returns its period in nanoseconds.
 func (p *parser) period() (*big.Rat, error) {
 	if match := p.take(acronymToken); match != nil {
-		return parseTerm("", match[1])
+		p.rule.PerCall = match[1] != "t" // tpm is tokens a minute
+		return parseTerm("", match[2])
 	}
 	if match := p.take(adverbToken); match != nil {
 		return parseTerm("", match[0])

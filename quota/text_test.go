@@ -57,10 +57,10 @@ var typed = map[string]string{
 	"100 per second":             "100/s",
 	"\t100\u00a0PER  Second\r\n": "100/s",
 	"100 per-second":             "100/s",
-	"10 requests per 2 minutes":  "10/2m",
-	"10req/sec":                  "10/s",
-	"10r/s":                      "10/s",
-	"10 API calls an hour":       "10/h",
+	"10 requests per 2 minutes":  "10/2m per-call",
+	"10req/sec":                  "10/s per-call",
+	"10r/s":                      "10/s per-call",
+	"10 API calls an hour":       "10/h per-call",
 	"3 times a day":              "3/d",
 	"1 every 1.5 secs":           "1/1.5s",
 	"9 in 1 hour 30 mins":        "9/1h30m",
@@ -73,8 +73,9 @@ var typed = map[string]string{
 	"1.1K/M":                     "1100/m",
 	"2M tokens/min":              "2000000/m",
 	"1.5 million per day":        "1500000/d",
-	"60 rpm":                     "60/m",
-	"5QPS":                       "5/s",
+	"60 rpm":                     "60/m per-call",
+	"60 rpm per-call":            "60/m per-call",
+	"5QPS":                       "5/s per-call",
 	"30k TPM":                    "30000/m",
 	"0.5/s":                      "1/2s",
 	".125/s":                     "1/8s",
@@ -230,7 +231,7 @@ func TestLimitAsFlag(t *testing.T) {
 			assert.Equal(t, initial, limit)
 
 			require.NoError(t, fs.Parse([]string{"-limit", "60 rpm burst 2"}))
-			assert.Equal(t, quota.TokenBucket(60, time.Minute, 2), limit)
+			assert.Equal(t, quota.TokenBucket(60, time.Minute, 2).PerCall(), limit)
 		})
 	}
 }

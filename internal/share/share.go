@@ -146,4 +146,6 @@ const (
 	Calls Unit = iota
 	Cost
 	Output
+	_   // slots, which no store counts
+	Own // charged as calls
 )

@@ -7,7 +7,7 @@
 
 local MEMORY = MINUTE -- how long a quota or a pause is remembered after it ends
 local MAX_QUOTAS, MAX_LOWS, MAX_MISSES = 16, 8, 3
-local UNITS = { [0] = 'calls', 'units', 'output' } -- by share.Unit
+local UNITS = { [0] = 'calls', 'units', 'output', [4] = 'calls' } -- by share.Unit
 
 local function noPause() return { tag = 'p', ends = 0, route1 = 0, route2 = 0 } end
 
