@@ -2,7 +2,7 @@ MODULES := . examples/sdk internal/bench
 GOLANGCI_LINT ?= golangci-lint
 TESTFLAGS ?=
 
-.PHONY: test vet lint scoreboard
+.PHONY: test vet lint scoreboard loopback scoreboard-page loopback-servers
 
 # Every module's tests. Needs only Go.
 test:
@@ -15,6 +15,22 @@ vet:
 lint: vet
 	@set -e; for module in $(MODULES); do (cd $$module && $(GOLANGCI_LINT) run ./...); done
 
-# Holds the transport to the bars of every job, over 20 seeds.
+# Holds the transport to its targets over many seeds, behind the fakes and behind others' Go limiters.
 scoreboard:
-	go test -timeout 30m ./internal/scoreboard -run TestThrottleMeetsTheBars -seeds 20
+	go test -timeout 30m ./internal/scoreboard -run TestThrottleMeetsTheTargets -seeds 20
+	cd internal/bench && go test -timeout 30m -run 'TestMiddlewares$$' -seeds 10
+
+LOOPBACK_TEST = cd internal/bench && PATH="$(CURDIR)/.tools/bin:$$PATH" NODE_PATH="$(CURDIR)/.tools/express/node_modules" \
+	go test -timeout 30m -loopback
+
+# Holds it to its targets behind nginx, Traefik and express-rate-limit, in real time. The test starts
+# and stops them. With TESTFLAGS=-short the jobs are small, and only a lost call fails.
+loopback: loopback-servers
+	$(LOOPBACK_TEST) -run TestLoopback $(TESTFLAGS)
+
+# Plays everything with every client, and rewrites the tables and the chart of docs/scoreboard.md.
+scoreboard-page: loopback-servers
+	$(LOOPBACK_TEST) -run 'TestLoopback|TestMiddlewares$$|TestScoreboard' -write $(TESTFLAGS)
+
+loopback-servers:
+	.ci/install nginx traefik express

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"slices"
 	"testing"
 	"time"
 
@@ -31,11 +32,22 @@ type setup struct {
 	open func(t *testing.T, b briefing, base http.RoundTripper) http.RoundTripper
 }
 
-// clients are the scoreboard's columns, ours first. One without a setup sits the job out.
-var clients = []struct {
+// A client is a column of the scoreboard. One without a setup sits the job out.
+type client struct {
 	name   string
 	setups func(briefing) []setup
-}{
+}
+
+// unbriefed is what every client is told about a limiter that others wrote: nothing.
+var unbriefed = briefing{provider: "generic"}
+
+// generalClients are those that can play without being told a rate or an API, ours first.
+func generalClients() []client {
+	return slices.DeleteFunc(slices.Clone(clients), func(c client) bool { return len(c.setups(unbriefed)) == 0 })
+}
+
+// clients are all the scoreboard's columns, ours first.
+var clients = []client{
 	{ours, func(briefing) []setup { return []setup{{open: openThrottle}} }},
 	{"go-retryablehttp", func(briefing) []setup {
 		return []setup{{open: func(_ *testing.T, _ briefing, base http.RoundTripper) http.RoundTripper { return retrying(base) }}}

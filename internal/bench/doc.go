@@ -4,7 +4,7 @@
 // because only tests have virtual time.
 //
 //	go test -run TestSpeed -write -timeout 30m
-//	go test -run TestScoreboard -write -timeout 30m
+//	make -C ../.. scoreboard-page
 //
-// Without -write, both run at a small size and change no file.
+// Without -write, the tests run at a small size and change no file.
 package bench

@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"cmp"
 	"flag"
 	"fmt"
 	"net/http"
@@ -20,30 +19,37 @@ import (
 	"github.com/throttle/throttle/internal/scoreboard"
 )
 
-var (
-	firstSeed = flag.Uint64("first-seed", 1, "the first seed, of runs and of fresh scales")
-	fresh     = flag.Uint64("fresh", 0, "play this many randomly drawn scales of each middleware, in place of the usual ones")
-)
+var peers = flag.Bool("peers", false, "let the other clients play the middlewares too, as -write does")
 
 // TestMiddlewares holds throttle to its targets behind Go limiters that others wrote, in virtual time.
 func TestMiddlewares(t *testing.T) {
-	var played, passed int
-	var paces float64
-	for _, job := range middlewareJobs(t) {
+	players := generalClients()
+	if !*peers && !*write {
+		players = players[:1]
+	}
+	jobs := middlewareJobs(t)
+	rows := make([]row, len(jobs))
+	var total tally
+	for i, job := range jobs {
 		t.Run(job.Name, func(t *testing.T) {
-			var runs scoreboard.Runs
-			for i := range uint64(cmp.Or(*seeds, 1)) {
-				runs = append(runs, playOnce(t, job, *firstSeed+i, setup{open: openThrottle}))
+			rows[i].job = job
+			for _, client := range players {
+				runs := playSeeds(t, job, seedCount(), client.setups(unbriefed)[0])
+				fmt.Printf("%-16s %v\n", titleOf(client.name), runs)
+				rows[i].tallies = append(rows[i].tallies, tallyOf("", runs))
+				if client.name == ours {
+					total.add(rows[i].tallies[0])
+					if err := runs.Missed(); err != nil {
+						t.Error(err)
+					}
+				}
 			}
-			fmt.Println(runs)
-			played, paces = played+1, paces+runs.MeanPace()
-			if err := runs.Missed(); err != nil {
-				t.Fatal(err)
-			}
-			passed++
 		})
 	}
-	fmt.Printf("%d of %d jobs passed, at a mean pace of %.1f %%\n", passed, played, 100*paces/float64(played))
+	overall := fmt.Sprintf("throttle met the target in %d of %d runs, with %s %% refused and a pace of %s %% on average.",
+		total.met, total.runs, percent(total.refused), percent(total.pace))
+	fmt.Println(overall)
+	publishLimiters(t, "middlewares", fmt.Sprintf("Means over all scales and %s. In all, %s", seedsPlayed(), overall), rows)
 }
 
 // A limiter that never refused would let any client pass.

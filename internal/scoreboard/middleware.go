@@ -84,7 +84,7 @@ func (j Job) runMiddleware(p plan, newClient func(http.RoundTripper) http.RoundT
 	time.Sleep(p.phase)
 	server := &refusalCounter{next: &inMemory{handler: p.middleware(), latency: p.latency, rand: rand.New(rand.NewPCG(p.seed, 1))}}
 	time.Sleep(p.lead)
-	result := j.score(p, ideal, server, newClient)
+	result := j.score(p, ideal, virtualPatience(ideal), server, newClient)
 	result.Refused = int(server.refused.Load())
 	return result
 }

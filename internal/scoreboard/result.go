@@ -41,7 +41,7 @@ func (r Result) RefusedShare() float64 { return float64(r.Refused) / float64(r.C
 // Missed returns an error that names each target that was missed, or nil if all were met.
 func (r Result) Missed() error {
 	var missed []string
-	if r.Lost > 0 {
+	if r.Lost > r.Job.MaxLost {
 		missed = append(missed, fmt.Sprintf("lost %d calls", r.Lost))
 	}
 	if r.Refused > r.Job.MaxRefusedCalls && r.RefusedShare() > r.Job.MaxRefused {

@@ -11,11 +11,11 @@ import (
 type Runs []Result
 
 // Missed returns an error that lists the runs that missed a target, or nil if the job is passed.
-// No run may lose a call. Jitter makes the other figures vary from run to run, so they must meet
+// No run may lose more calls than the job allows. Jitter makes the other figures vary from run to run, so they must meet
 // their targets on average, and in at least nine runs of ten.
 func (rs Runs) Missed() error {
 	job, misses := rs[0].Job, rs.misses()
-	lost := slices.ContainsFunc(rs, func(r Result) bool { return r.Lost > 0 })
+	lost := slices.ContainsFunc(rs, func(r Result) bool { return r.Lost > job.MaxLost })
 	slow := rs.MeanPace() < job.MinPace
 	refused := job.MaxRefusedCalls == 0 && mean(rs.each(Result.RefusedShare)) > job.MaxRefused
 	if lost || slow || refused || len(misses) > len(rs)/10 {

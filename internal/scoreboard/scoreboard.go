@@ -19,12 +19,13 @@ import (
 	"github.com/throttle/throttle/fakeserver"
 )
 
-// A Job is a kind of batch, with the targets that a client must meet on it. No call may be lost.
+// A Job is a kind of batch, with the targets that a client must meet on it.
 type Job struct {
 	Name     string // unique
 	Row      string // shared by the jobs that make one row of the scoreboard
 	Provider string // all that the client is told: github, stripe, generic, openai, anthropic, discord or slack
 
+	MaxLost         int     // 0, unless a refused call must not be repeated
 	MaxRefused      float64 // refusals allowed, as a share of the calls
 	MaxRefusedCalls int     // refusals allowed, as a count; the larger allowance holds
 	MinPace         float64
@@ -102,15 +103,17 @@ func (j Job) Run(seed uint64, newClient func(base http.RoundTripper) http.RoundT
 
 	server := p.server(seed, 0, fakeserver.WithRecordSize(maxRecord))
 	time.Sleep(p.lead)
-	result := j.score(p, ideal, server, newClient)
+	result := j.score(p, ideal, virtualPatience(ideal), server, newClient)
 	result.Refused, result.Server = server.Counts().Refused, server
 	return result
 }
 
+func virtualPatience(ideal time.Duration) time.Duration { return 20*ideal + time.Hour }
+
 // score plays p, and leaves it to the caller to count the refusals.
-func (j Job) score(p plan, ideal time.Duration, server http.RoundTripper, newClient func(http.RoundTripper) http.RoundTripper) Result {
+func (j Job) score(p plan, ideal, patience time.Duration, server http.RoundTripper, newClient func(http.RoundTripper) http.RoundTripper) Result {
 	began := time.Now()
-	succeeded := p.play(server, newClient, 20*ideal+time.Hour)
+	succeeded := p.play(server, newClient, patience)
 	return Result{
 		Job: j, Seed: p.seed, Params: p.String(), Calls: p.calls, Lost: p.calls - succeeded,
 		Start: began, Elapsed: time.Since(began), Ideal: ideal,

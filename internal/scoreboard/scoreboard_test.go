@@ -2,6 +2,7 @@ package scoreboard
 
 import (
 	"net/http"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -143,6 +144,8 @@ func TestMissed(t *testing.T) {
 		{Result{Job: share, Refused: 2, Ideal: 90}, ""},
 		{Result{Job: share, Refused: 3, Ideal: 90}, "refused 3 times, above 2"},
 		{Result{Job: share, Lost: 4, Ideal: 89}, "lost 4 calls; pace 89.0 %, below 90 %"},
+		{Result{Job: Job{MaxLost: 4}, Lost: 4}, ""},
+		{Result{Job: Job{MaxLost: 4}, Lost: 5}, "lost 5 calls"},
 		{Result{Job: count, Refused: 1}, ""},
 		{Result{Job: count, Refused: 2}, "refused 2 times, above 1"},
 	} {
@@ -153,6 +156,23 @@ func TestMissed(t *testing.T) {
 			require.ErrorContains(t, tt.result.Missed(), tt.want)
 		}
 	}
+}
+
+func TestRunsMissed(t *testing.T) {
+	job := Job{MaxRefused: 0.02, MinPace: 0.9}
+	good := Result{Job: job, Calls: 100, Ideal: 95, Elapsed: 100}
+	with := func(n int, change func(*Result)) Runs {
+		runs := slices.Repeat(Runs{good}, 10)
+		for i := range n {
+			change(&runs[i])
+		}
+		return runs
+	}
+	require.NoError(t, with(1, func(r *Result) { r.Ideal = 80 }).Missed(), "one run in ten may be slow")
+	require.ErrorContains(t, with(2, func(r *Result) { r.Ideal = 89 }).Missed(), "pace")
+	require.ErrorContains(t, with(1, func(r *Result) { r.Ideal = 10 }).Missed(), "pace", "it drags the mean down")
+	require.ErrorContains(t, with(1, func(r *Result) { r.Refused = 30 }).Missed(), "refused", "it drags the mean up")
+	require.ErrorContains(t, with(1, func(r *Result) { r.Lost = 1 }).Missed(), "lost")
 }
 
 func TestDocumented(t *testing.T) {

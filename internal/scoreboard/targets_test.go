@@ -25,7 +25,7 @@ var presets = map[string]func() providers.Provider{
 	"openai": providers.OpenAI, "anthropic": providers.Anthropic, "discord": providers.Discord, "slack": providers.Slack,
 }
 
-func TestThrottleMeetsTheBars(t *testing.T) {
+func TestThrottleMeetsTheTargets(t *testing.T) {
 	for _, job := range scoreboard.Jobs() {
 		t.Run(job.Name, func(t *testing.T) {
 			t.Parallel()
