@@ -3,7 +3,6 @@ package main
 import (
 	"bufio"
 	"bytes"
-	"encoding/binary"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -11,8 +10,9 @@ import (
 	"iter"
 	"strings"
 	"unicode"
-	"unicode/utf16"
-	"unicode/utf8"
+
+	textunicode "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // maxLine bounds a row, in bytes.
@@ -23,21 +23,11 @@ type line struct {
 	text   string
 }
 
-// lines yields the lines of UTF-8 or UTF-16 text, however they end.
+// lines yields the lines of a text, however they end. The text is UTF-8, unless
+// a byte order mark says UTF-16.
 func lines(in io.Reader) iter.Seq2[line, error] {
 	return func(yield func(line, error) bool) {
-		r := bufio.NewReader(in)
-		var text io.Reader = r
-		switch start, _ := r.Peek(2); {
-		case len(start) < 2:
-		case string(start) == "\xff\xfe" || start[0] != 0 && start[1] == 0:
-			text = &utf16Reader{in: r, order: binary.LittleEndian}
-		case string(start) == "\xfe\xff" || start[0] == 0:
-			text = &utf16Reader{in: r, order: binary.BigEndian}
-		case string(start) == "\x1f\x8b" || string(start) == "PK":
-			yield(line{}, errors.New("line 1: the file is compressed or a workbook: unpack it, or save it as CSV"))
-			return
-		}
+		text := transform.NewReader(in, textunicode.BOMOverride(transform.Nop))
 		scanner, number := bufio.NewScanner(text), 1
 		scanner.Buffer(nil, maxLine)
 		scanner.Split(splitLines)
@@ -62,32 +52,15 @@ func splitLines(data []byte, atEOF bool) (int, []byte, error) {
 	return bufio.ScanLines(data, atEOF)
 }
 
-// utf16Reader turns UTF-16 into UTF-8.
-type utf16Reader struct {
-	in      *bufio.Reader
-	order   binary.ByteOrder
-	pending []byte
-}
-
-func (u *utf16Reader) Read(p []byte) (int, error) {
-	for len(u.pending) < len(p) {
-		next, err := u.in.Peek(4)
-		if len(next) < 2 {
-			if len(u.pending) == 0 {
-				return 0, err
-			}
-			break
-		}
-		r, size := rune(u.order.Uint16(next)), 2
-		if utf16.IsSurrogate(r) && len(next) == 4 {
-			r, size = utf16.DecodeRune(r, rune(u.order.Uint16(next[2:]))), 4
-		}
-		u.pending = utf8.AppendRune(u.pending, r)
-		_, _ = u.in.Discard(size) // they are buffered
+// checkText names what a file is, if its first line shows that it is no text.
+func checkText(first string) error {
+	switch {
+	case strings.HasPrefix(first, "\x1f\x8b"), strings.HasPrefix(first, "PK\x03\x04"):
+		return errors.New("line 1: the file is compressed or a workbook: unpack it, or save it as CSV")
+	case strings.Contains(first, "\x00"):
+		return errors.New("line 1: the file is binary, or UTF-16 without a byte order mark: save it as UTF-8")
 	}
-	n := copy(p, u.pending)
-	u.pending = u.pending[n:]
-	return n, nil
+	return nil
 }
 
 // separators are in the order to try: the rarer in a value, the sooner.

@@ -104,7 +104,7 @@ func TestFilesAsPeopleExportThem(t *testing.T) {
 		strings.ReplaceAll(plain, "\n", "\r\n"):      nil,
 		strings.ReplaceAll(plain, "\n", "\r"):        nil,
 		asUTF16(binary.LittleEndian, "\ufeff"+plain): nil,
-		asUTF16(binary.BigEndian, plain):             nil,
+		asUTF16(binary.BigEndian, "\ufeff"+plain):    nil,
 		"Calls by time\nExported 2025-03-15\n\n# note\n" + plain + "time,key,cost\n": nil,
 
 		"sep=;\nCost;Status;User ID;Time (ms)\n2,0;200;zoë😀;1.741.944.600.500\n":             nil,
@@ -142,6 +142,7 @@ func TestUnreadableLinesAreNamed(t *testing.T) {
 		"":                                     "no calls",
 		"time,key\n":                           "no calls",
 		"PK\x03\x04":                           "line 1: the file is compressed or a workbook",
+		asUTF16(binary.BigEndian, "time\n1\n"): "line 1: the file is binary, or UTF-16 without a byte order mark",
 		"a,b\nc,d\n":                           "line 1: no column of times",
 		"time\n1\n\nsoon\n":                    `line 4: cannot read the time "soon"`,
 		"n/a,k,1\n2,k,1\n":                     `line 1: cannot read the time "n/a"`,

@@ -50,6 +50,9 @@ func readCalls(in io.Reader, s settings, notes io.Writer, emit func(call) error)
 		return nil
 	}
 	for l, err := range lines(in) {
+		if l.number == 1 {
+			err = checkText(l.text)
+		}
 		if err != nil {
 			return err
 		}
