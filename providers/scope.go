@@ -1,6 +1,7 @@
 package providers
 
 import (
+	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"net/http"
@@ -15,7 +16,11 @@ import (
 //   - the headers: Authorization, a signature's key id, Private-Token, Job-Token,
 //     and names that end in Api-Key, Access-Token, Auth-Token or the like;
 //   - the URL's user and password;
-//   - a query parameter such as access_token, api_key, key or token.
+//   - a query parameter such as access_token, api_key, key or token;
+//   - a vendor's own header, such as Fastly-Key, Circle-Token or X-App-Key.
+//
+// One credential may act for several tenants, each with its own quota. A header
+// that ends in Tenant-Id or Tenant, such as Xero-Tenant-Id, tells them apart.
 //
 // Of a credential that changes with each call, only the part that names its
 // owner counts: a JWT's issuer and subject, or a signature's key id. Nothing is
@@ -23,14 +28,21 @@ import (
 func DefaultScope(r *http.Request) Scope {
 	s := Scope{Host: hostOf(r.URL), Credential: authorizationOwner(header(r.Header, "Authorization"))}
 	// Behind a gateway a request has two credentials, and either may own the quota.
-	switch key := headerOwner(r.Header); {
+	var found ownerHeaders
+	found.read(r.Header)
+	switch key := found.key.owner; {
 	case s.Credential == "":
 		s.Credential = key
 	case key != s.Credential:
 		s.Account = key
 	}
 	if s.Credential == "" {
-		s.Credential = urlOwner(r.URL)
+		s.Credential = cmp.Or(urlOwner(r.URL), found.vendorKey.owner)
+	}
+	if tenant := found.tenant.owner; s.Account == "" {
+		s.Account = tenant
+	} else if tenant != "" {
+		s.Account += "\n" + tenant // no header holds a line break
 	}
 	return s
 }
@@ -131,33 +143,52 @@ func tokenOwner(token string) string {
 	return "jwt " + parts[0] + " " + string(stable)
 }
 
-var keyHeaderSuffixes = []string{
-	"Api-Key", "Apikey", "Api_Key", "Api-Token", "Access-Token", "Access-Key", "Auth-Token", "Auth-Key",
-	"Private-Token", "Job-Token", "Deploy-Token", "Subscription-Key", "Server-Token", "Vault-Token", "Figma-Token",
+// The ends of the names of headers that say whose quota a request spends. Not any
+// -Key or -Token will do: with Idempotency-Key, each call would have its own limits.
+var (
+	keyHeaderSuffixes = []string{
+		"Api-Key", "Apikey", "Api_Key", "Api-Token", "Access-Token", "Access-Key", "Auth-Token", "Auth-Key",
+		"Private-Token", "Job-Token", "Deploy-Token", "Subscription-Key", "Server-Token", "Vault-Token", "Figma-Token",
+	}
+	// These count only if the request has no other credential. Add new names here:
+	// above, they would change scopes under which a store has recorded spending.
+	vendorKeySuffixes = []string{
+		"Fastly-Key", "App-Key", "Application-Key", "Account-Key", "Client-Key", "License-Key", "Secret-Key", "User-Key",
+		"Apitoken", "Authtoken", "App-Token", "Account-Token", "Subscription-Token", "User-Token",
+		"Circle-Token", "Consul-Token", "Finnhub-Token", "Nomad-Token", "Riot-Token", "Shortcut-Token",
+	}
+)
+
+// ownerHeaders is what a request's headers, other than Authorization, say of its owner.
+type ownerHeaders struct{ key, vendorKey, tenant ownerHeader }
+
+type ownerHeader struct{ name, owner string }
+
+// offer keeps the first header by name, since the order of a map changes from call to call.
+func (o *ownerHeader) offer(name, owner string) {
+	if owner != "" && (o.name == "" || name < o.name) {
+		o.name, o.owner = name, owner
+	}
 }
 
-// headerOwner returns the credential in a header other than Authorization.
-func headerOwner(h http.Header) string {
-	// Of several, take the first by name: the order of a map changes from call to call.
-	var first, owner string
+func (o *ownerHeaders) read(h http.Header) {
 	for name, values := range h {
-		if len(values) == 0 || first != "" && name > first {
-			continue
-		}
-		var found string
+		endsIn := func(suffix string) bool { return hasSuffixFold(name, suffix) }
 		switch {
+		case len(values) == 0 || name == "Authorization" || name == "Proxy-Authorization":
 		case name == "Signature" || name == "Signature-Input":
-			found = params(values[0], "keyId")
-		case name != "Authorization" && hasSuffixFold(name, "Authorization") && name != "Proxy-Authorization":
-			found = authorizationOwner(values[0])
-		case slices.ContainsFunc(keyHeaderSuffixes, func(s string) bool { return hasSuffixFold(name, s) }):
-			found = tokenOwner(values[0])
-		}
-		if found != "" {
-			first, owner = name, found
+			o.key.offer(name, params(values[0], "keyId"))
+		case endsIn("Authorization"):
+			o.key.offer(name, authorizationOwner(values[0]))
+		case endsIn("Tenant-Id") || endsIn("Tenantid") || endsIn("Tenant"):
+			o.tenant.offer(name, values[0])
+		case !endsIn("Key") && !endsIn("Token"): // spares most names the two lists
+		case slices.ContainsFunc(keyHeaderSuffixes, endsIn):
+			o.key.offer(name, tokenOwner(values[0]))
+		case slices.ContainsFunc(vendorKeySuffixes, endsIn):
+			o.vendorKey.offer(name, tokenOwner(values[0]))
 		}
 	}
-	return owner
 }
 
 func hasSuffixFold(s, suffix string) bool {

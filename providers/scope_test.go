@@ -87,3 +87,30 @@ func TestDefaultScopeWithSeveralCredentials(t *testing.T) {
 		assert.Equal(t, providers.Scope{Host: "api.test", Credential: "user", Account: "gateway"}, providers.DefaultScope(r))
 	}
 }
+
+func TestDefaultScopeReadsAVendorsKeyLast(t *testing.T) {
+	for _, h := range lines("Fastly-Key: k", "Circle-Token: k", "X-App-Key: k", "Dd-Application-Key: k") {
+		scope := func(url string, others ...string) providers.Scope {
+			return providers.DefaultScope(request(t, "GET "+url, "", append(others, h)...))
+		}
+		assert.Equal(t, providers.Scope{Host: "api.test", Credential: "k"}, scope("/a"), h)
+
+		// A store knows these requests by their other credential.
+		other := providers.Scope{Host: "api.test", Credential: "other"}
+		assert.Equal(t, other, scope("/a", "Authorization: Bearer other"), h)
+		assert.Equal(t, other, scope("/a", "X-Api-Key: other"), h)
+		assert.Equal(t, other, scope("/a?api_key=other"), h)
+	}
+}
+
+func TestDefaultScopeTellsTenantsApart(t *testing.T) {
+	scope := func(headers ...string) providers.Scope {
+		return providers.DefaultScope(request(t, "GET /a", "", append(headers, "Authorization: Bearer app")...))
+	}
+	for _, h := range lines("Xero-Tenant-Id: ", "X-Tenant-Id: ", "X-Tenant: ") {
+		assert.Equal(t, providers.Scope{Host: "api.test", Credential: "app", Account: "a"}, scope(h+"a"), h)
+		assert.NotEqual(t, scope(h+"a", "Api-Key: gateway"), scope(h+"b", "Api-Key: gateway"), h)
+		assert.NotEqual(t, scope(h+"a", "Api-Key: gateway"), scope(h+"a", "Api-Key: another"), h)
+	}
+	assert.Equal(t, scope(), scope("X-Request-Id: 1", "X-Partition-Key: 2", "X-Page-Token: 3"))
+}
