@@ -10,9 +10,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/throttle/throttle"
-	"github.com/throttle/throttle/providers"
 )
 
 // nearStart is how much more heap than at its start a transport may end with.
@@ -28,28 +25,22 @@ func liveHeap() float64 {
 }
 
 func floodTable(t *testing.T, n int) string {
-	github := func(t *testing.T, base http.RoundTripper) http.RoundTripper { return roomyGitHub(t, base) }
-	generic := func(t *testing.T, base http.RoundTripper) http.RoundTripper {
-		transport, err := throttle.New(providers.Generic(), throttle.WithBase(base))
-		require.NoError(t, err)
-		return transport
-	}
 	byCredential := func(i int) *http.Request { return newGet(context.Background(), "/user", token(i)) }
 	byPath := func(i int) *http.Request { return newGet(context.Background(), "/"+word(i)+"/list", token(0)) }
 
 	out := newTable("Through one transport", "Start", "Peak", "After", "Within 1 MB of the start")
 	for _, flood := range []struct {
 		name    string
-		open    func(*testing.T, http.RoundTripper) http.RoundTripper
+		of      workload
 		request func(i int) *http.Request
 	}{
-		{"credentials, GitHub", github, byCredential},
-		{"paths, GitHub", github, byPath},
-		{"paths, Generic", generic, byPath},
+		{"credentials, GitHub", githubGet, byCredential},
+		{"paths, GitHub", githubGet, byPath},
+		{"paths, Generic", genericGet, byPath},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			base := newCannedGitHub()
-			client := flood.open(t, base)
+			base := newCanned(githubHeaders)
+			client := flood.of.open(t, base)
 			call := func(i int) {
 				if !fetch(client, flood.request(i)) {
 					t.Fatalf("%s: call %d failed", flood.name, i)
