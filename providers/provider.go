@@ -29,6 +29,9 @@ type API struct {
 	// Hosts lists, in lower case and without ports, the hosts that pick this API
 	// from among several. A leading dot stands for any subdomain.
 	Hosts []string
+	// StoreName, if set, takes the place of Name in a store's keys, so that an API
+	// keeps what was spent under an earlier name, such as "generic".
+	StoreName string
 
 	// Limits are the limits known in advance, each with a name of its own. A user's
 	// limit of the same name replaces one, and so does a quota of the same name
@@ -37,6 +40,12 @@ type API struct {
 	// NoQuotaHeaders says that successful replies report no quota, so the first
 	// call need not go alone to find out.
 	NoQuotaHeaders bool
+	// FreeNotModified says that a 304 to a request with a credential is not charged
+	// to the quotas that replies report. It still counts against Limits with a figure.
+	FreeNotModified bool
+	// OptionalCost has [Route.Cost] ignored if the user adds a limit that counts cost
+	// and replaces none of Limits. "60/m" then means 60 calls, as under [Generic].
+	OptionalCost bool
 
 	// Scope says whose quota a request spends. The default is [DefaultScope].
 	Scope func(*http.Request) Scope
