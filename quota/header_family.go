@@ -73,6 +73,8 @@ func (d *draft) read(readings []Reading, family []header, column int, clock *clo
 			readings = d.addStructured(readings, h, clock)
 		case h.field == fieldLimit && column == everyColumn && contains(h.lines, ';'):
 			d.addNumbered(parseList(h.lines))
+		case column == everyColumn && len(h.lines) == 1 && isDigits(h.lines[0]):
+			d.add(h.meaning, h.lines[0], clock) // the usual case, which needs no splitting
 		default:
 			i := 0
 			for item := range items(h.lines) {
@@ -112,8 +114,8 @@ func (d *draft) add(m *meaning, value string, clock *clock) {
 		}
 	case fieldLimit:
 		d.Limit = lowest(d.Limit, positive(parseCountItem(value)))
-		if whole, billionths, ok := parseDecimal(value); ok && strings.Contains(value, ".") {
-			d.rate = float64(whole) + float64(billionths)/1e9
+		if !isDigits(value) {
+			d.addRate(value)
 		}
 	case fieldRemaining:
 		d.Remaining = lowest(d.Remaining, parseCountItem(value))
@@ -129,6 +131,13 @@ func (d *draft) add(m *meaning, value string, clock *clock) {
 		if m.unitLast && parseDuration(value) != Unknown {
 			d.Refill = RefillSteadily
 		}
+	}
+}
+
+// addRate takes in a limit with a decimal point.
+func (d *draft) addRate(value string) {
+	if whole, billionths, ok := parseDecimal(value); ok {
+		d.rate = float64(whole) + float64(billionths)/1e9
 	}
 }
 

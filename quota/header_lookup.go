@@ -1,75 +1,31 @@
 package quota
 
 import (
-	"hash/maphash"
 	"math/rand/v2"
 	"strings"
 	"sync/atomic"
 )
 
-// mayConcernQuota is the cheap test that spares most headers the grammar. It
-// passes names that contain "limit" or end in "after" or "after-ms".
-func mayConcernQuota(key string) bool {
-	if len(key) < len("ratelimit") || len(key) > maxKey {
-		return false
-	}
-	// Any five bytes in a row include one of those looked at here.
-	for i := 4; i < len(key); i += 5 {
-		switch key[i] | lowerBit {
-		case 'l':
-			if limitAt(key, i) {
-				return true
-			}
-		case 'i':
-			if limitAt(key, i-1) || limitAt(key, i-3) {
-				return true
-			}
-		case 'm':
-			if limitAt(key, i-2) {
-				return true
-			}
-		case 't':
-			if limitAt(key, i-4) {
-				return true
-			}
-		}
-	}
-	switch tail := key[len(key)-2:]; {
-	case tail[0]|lowerBit == 'e' && tail[1]|lowerBit == 'r':
-		return is(key[len(key)-len("after"):], "after")
-	case tail[0]|lowerBit == 'm' && tail[1]|lowerBit == 's':
-		return is(key[len(key)-len("after-ms"):len(key)-len("-ms")], "after")
-	case is(tail, "ng"), is(tail, "et"):
-		return true
-	case is(tail, "in"):
-		return is(key[len(key)-len("retry-in"):len(key)-len("-in")], "retry")
-	}
-	return false
-}
+// meanings has the header names met so far, since a program meets the same few
+// on every reply. It takes no lock, and a server that invents names cannot make
+// it grow.
+//
+// It is not a map because every header of every reply is looked up in it. For a
+// reply from GitHub, sync.Map adds more than a tenth to the time that
+// throttle's RoundTrip takes: compare the two in BenchmarkMeaningOf.
+var meanings [1 << slotBits]atomic.Pointer[meaning]
 
-// lowerBit turns an ASCII letter to lower case.
-const lowerBit = 0x20
-
-func limitAt(s string, i int) bool {
-	return i+4 < len(s) && s[i]|lowerBit == 'l' && s[i+1]|lowerBit == 'i' &&
-		s[i+2]|lowerBit == 'm' && s[i+3]|lowerBit == 'i' && s[i+4]|lowerBit == 't'
-}
-
-// A program meets the same few names on every reply, so each is parsed once.
-// The memo takes no lock, and a server that invents names cannot make it grow.
-var (
-	memo     [512]atomic.Pointer[meaning]
-	memoSeed = maphash.MakeSeed()
+const (
+	slotBits = 9
+	probes   = 8 // the neighbouring slots in which a name may be kept
 )
 
-// memoProbes is the number of neighbouring slots in which a name may be kept.
-const memoProbes = 8
-
+// meaningOf returns what a header's name says. The name must not be empty.
 func meaningOf(key string) *meaning {
-	home := maphash.String(memoSeed, key)
-	slot := func(i uint64) *atomic.Pointer[meaning] { return &memo[(home+i)%uint64(len(memo))] }
-	var i uint64
-	for ; i < memoProbes; i++ {
+	first := firstSlot(key)
+	slot := func(i uint32) *atomic.Pointer[meaning] { return &meanings[(first+i)%uint32(len(meanings))] }
+	var i uint32
+	for ; i < probes; i++ {
 		m := slot(i).Load()
 		if m == nil {
 			break
@@ -78,10 +34,19 @@ func meaningOf(key string) *meaning {
 			return m
 		}
 	}
-	if i == memoProbes {
-		i = rand.Uint64N(memoProbes) // at random, so that two names do not evict each other for ever
+	if i == probes {
+		i = rand.Uint32N(probes) // at random, so that two names do not evict each other for ever
 	}
 	m := parseKey(strings.Clone(key))
 	slot(i).Store(m)
 	return m
+}
+
+// firstSlot hashes a name's length and three of its bytes, which tells real
+// names apart in a fraction of the time that hashing all of them takes.
+func firstSlot(key string) uint32 {
+	const golden = 0x9e3779b1 // 2^32 over the golden ratio, as in Fibonacci hashing
+	n := len(key)
+	sample := uint32(n) | uint32(key[n/2])<<8 | uint32(key[n*3/4])<<16 | uint32(key[n-1])<<24
+	return sample * golden >> (32 - slotBits)
 }

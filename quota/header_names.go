@@ -24,7 +24,14 @@ const (
 	fieldResetAfter // a reset that needs no clock, and so is preferred
 	fieldRemaining
 	fieldRetryAfter
+
+	// These are about the whole reply.
+	fieldDate
+	fieldAge
+	fieldFromCache
 )
+
+var replyFields = map[string]field{"date": fieldDate, "age": fieldAge, "x-from-cache": fieldFromCache}
 
 var fieldWords = map[string]field{
 	"name": fieldName, "resource": fieldName, "bucket": fieldName,
@@ -88,6 +95,7 @@ func parseKey(key string) *meaning {
 	words := splitKey(key)
 	vendor, after, anchored := cutAnchor(words)
 	if !anchored {
+		m.field = replyFields[strings.ToLower(key)]
 		if match := retryAfterKey.FindStringSubmatch(strings.Join(words, "-")); match != nil {
 			m.field = fieldRetryAfter
 			m.exact = match[1] != "after"

@@ -3,9 +3,8 @@ package quota
 import (
 	"math"
 	"strings"
+	"sync/atomic"
 	"time"
-
-	"github.com/throttle/throttle/internal/httpdate"
 )
 
 // A number's size tells what kind of time it is. The first bound is three
@@ -75,7 +74,7 @@ func (c *clock) read(s string, tick time.Duration) moment {
 
 func (c *clock) measure(t time.Time) moment {
 	if c.date != "" {
-		if date, ok := parseInstant(strings.TrimSpace(c.date)); ok {
+		if date, ok := parseDate(c.date); ok {
 			c.now, c.report.Date = date, date
 		}
 		c.date = ""
@@ -85,6 +84,25 @@ func (c *clock) measure(t time.Time) moment {
 		return moment{wait: Unknown}
 	}
 	return moment{max(wait, 0), t}
+}
+
+type parsedDate struct {
+	text string
+	time time.Time
+}
+
+// lastDate spares the parsing of a Date that is the same for a whole second.
+var lastDate atomic.Pointer[parsedDate]
+
+func parseDate(text string) (time.Time, bool) {
+	if last := lastDate.Load(); last != nil && last.text == text {
+		return last.time, true
+	}
+	t, ok := parseInstant(strings.TrimSpace(text))
+	if ok {
+		lastDate.Store(&parsedDate{strings.Clone(text), t})
+	}
+	return t, ok
 }
 
 // A time without a zone could be hours off, so only HTTP's own asctime form,
@@ -101,9 +119,6 @@ var (
 )
 
 func parseInstant(s string) (time.Time, bool) {
-	if t, ok := httpdate.Parse(s); ok {
-		return t, true
-	}
 	if !strings.Contains(s, ":") {
 		return time.Time{}, false
 	}

@@ -3,17 +3,26 @@ package quota
 import (
 	"iter"
 	"math"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
 
-	"github.com/throttle/throttle/internal/httpdate"
 	"github.com/throttle/throttle/internal/meter"
 )
 
 const digits = "0123456789"
 
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }
+
+func isDigits(s string) bool {
+	for i := range len(s) {
+		if !isDigit(s[i]) {
+			return false
+		}
+	}
+	return true
+}
 
 // items yields the values of a header, whether they came on several lines or a
 // proxy joined them with commas.
@@ -41,8 +50,10 @@ func cutItem(s string) (item, rest string) {
 	return strings.TrimSpace(s), ""
 }
 
+var weekdays = []string{"Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"}
+
 func endsInWeekday(s string) bool {
-	return httpdate.IsWeekday(s[max(len(s)-3, 0):]) || strings.HasSuffix(s, "day")
+	return slices.Contains(weekdays, s[max(len(s)-3, 0):]) || strings.HasSuffix(s, "day")
 }
 
 func startsWithThousands(s string) bool { return len(s)-len(strings.TrimLeft(s, digits)) == 3 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -36,20 +35,21 @@ func (r *Report) Parse(h http.Header, now time.Time) {
 	clock := clock{report: r, now: now}
 	aged, azure := false, false
 	for key, lines := range h {
-		switch {
-		case len(lines) == 0:
-		case mayConcernQuota(key):
-			if m := meaningOf(key); m.field != noField && !tooLong(lines) {
-				headers = append(headers, header{m, lines})
-				azure = azure || m.renews
-			}
-		case is(key, "Date"):
+		if key == "" || len(key) > maxKey || len(lines) == 0 {
+			continue
+		}
+		switch m := meaningOf(key); {
+		case m.field == noField:
+		case m.field == fieldDate:
 			// If there are two spellings, the map's order must not choose.
 			clock.date = max(clock.date, lines[0])
-		case is(key, "Age"):
+		case m.field == fieldAge:
 			aged = aged || slices.ContainsFunc(lines, isPositive)
-		case is(key, "X-From-Cache"):
+		case m.field == fieldFromCache:
 			r.Cached = r.Cached || slices.ContainsFunc(lines, isTrue)
+		case !tooLong(lines):
+			headers = append(headers, header{m, lines})
+			azure = azure || m.renews
 		}
 	}
 	r.Cached = r.Cached || aged && !missedCaches(h)
@@ -111,9 +111,6 @@ func retryAfter(headers []header, clock *clock) time.Duration {
 	}
 	return coarse
 }
-
-// is reports whether key is name. Most keys fail the cheap half.
-func is(key, name string) bool { return len(key) == len(name) && strings.EqualFold(key, name) }
 
 func tooLong(lines []string) bool {
 	size := 0
