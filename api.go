@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/throttle/throttle/internal/learn"
-	"github.com/throttle/throttle/internal/meter"
+	"github.com/throttle/throttle/internal/limit"
 	"github.com/throttle/throttle/providers"
 	"github.com/throttle/throttle/quota"
 )
@@ -17,9 +17,9 @@ import (
 type api struct {
 	providers.API
 	index  int
-	named  map[string]*limit // what routes draw on
-	always []*limit          // the user's other limits
-	all    []providers.Draw  // for an API without Route
+	named  map[string]*limit.Limit // what routes draw on
+	always []*limit.Limit          // the user's other limits
+	all    []providers.Draw        // for an API without Route
 
 	learning learn.Config
 }
@@ -29,7 +29,7 @@ func (a *api) learningConfig(c *config) learn.Config {
 	config := c.learning
 	config.FirstAlone = !a.NoQuotaHeaders
 	config.Trusted = a.Route != nil
-	config.SlowStart = config.FirstAlone && a.Route == nil && len(a.Limits)+len(c.limits)+len(c.global) == 0 && c.outer == nil
+	config.SlowStart = config.FirstAlone && a.Route == nil && len(a.Limits)+len(c.limits)+len(c.global) == 0 && c.rateGate == nil
 	return config
 }
 
@@ -50,7 +50,7 @@ func newAPIs(given []providers.API, c *config) ([]*api, error) {
 		for _, a := range apis {
 			if preset, ok := a.named[l.Name]; ok {
 				own := *l
-				own.PerCall = l.PerCall || preset.PerCall || preset.Algorithm == meter.Concurrency
+				own.PerCall = l.PerCall || preset.PerCall || preset.Slots()
 				a.named[l.Name], replaced = &own, true
 			}
 		}
@@ -67,16 +67,16 @@ func newAPI(given providers.API) (*api, error) {
 	if given.Name == "" {
 		return nil, errors.New("the API is nil or has no Name")
 	}
-	presets, err := newLimits(given.Limits, false)
+	presets, err := limit.New(given.Limits, limit.Use{Preset: true, Replies: true})
 	if err != nil {
 		return nil, err
 	}
-	a := &api{API: given, named: make(map[string]*limit, len(presets))}
+	a := &api{API: given, named: make(map[string]*limit.Limit, len(presets))}
 	for _, l := range presets {
 		if l.Name == "" {
-			return nil, fmt.Errorf("limit %q has no name", l.label)
+			return nil, fmt.Errorf("limit %q has no name", l.Label)
 		}
-		l.preset, a.named[l.Name] = true, l
+		a.named[l.Name] = l
 		a.all = append(a.all, providers.Draw{Name: l.Name})
 	}
 	if a.Scope == nil {

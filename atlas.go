@@ -149,37 +149,37 @@ func (a *atlas) carry(s *scope, now int64, p path, wait time.Duration) bool {
 }
 
 // place returns the quota that a reply is about, and whether its route has moved.
-func (a *atlas) place(s *scope, now int64, t *trip, reply *learn.Reply, status int) (g *learnGate, moved bool) {
-	g, r := t.lane.quota, a.route(t.path)
+func (a *atlas) place(s *scope, now int64, c *call, reply *learn.Reply, status int) (g *learnGate, moved bool) {
+	g, r := c.lane.quota, a.route(c.path)
 	if r == a.scouting && g != a.origin {
-		return a.debrief(s, now, t, reply), true
+		return a.debrief(s, now, c, reply), true
 	}
 	if len(reply.Readings) == 0 && (reply.Outcome != learn.Accepted || status >= http.StatusMultipleChoices) {
 		return g, false
 	}
 
-	first, other := !r.compared, t.reporter != 0 && t.reporter != t.path.id
-	likeness := g.Compare(g.time(now), t.before, now-t.sentAt, reply.Readings)
+	first, other := !r.compared, c.flight.reporter != 0 && c.flight.reporter != c.path.id
+	likeness := g.Compare(g.time(now), c.flight.before, now-c.flight.sentAt, reply.Readings)
 	r.compared = r.compared || len(reply.Readings) > 0 || likeness != learn.Unknown
 	switch {
 	case r.home != g.name.key: // it moved while this call was out
 		g = s.quota(quotaName{key: r.home})
 	case first && likeness == learn.Unlike, first && other && likeness == learn.Lower,
 		likeness == learn.Higher && (other || g.shared) && !a.rises:
-		r.home, r.confirmed, moved = a.homeFor(s, now, t, reply), false, true
+		r.home, r.confirmed, moved = a.homeFor(s, now, c, reply), false, true
 		g = s.quota(quotaName{key: r.home})
 	case likeness == learn.Higher && !g.shared:
 		a.rises = true
 	case likeness == learn.Same && other && !r.confirmed:
 		r.confirmed = true
-		if earlier := a.routes[t.reporter]; earlier != nil {
+		if earlier := a.routes[c.flight.reporter]; earlier != nil {
 			earlier.confirmed = true
 		}
-		a.vote(t.path, r.home)
+		a.vote(c.path, r.home)
 	}
 	if len(reply.Readings) > 0 {
-		g.shared = g.shared || g.reporter != 0 && g.reporter != t.path.id
-		g.reporter = t.path.id
+		g.shared = g.shared || g.reporter != 0 && g.reporter != c.path.id
+		g.reporter = c.path.id
 	}
 	return g, moved
 }
@@ -195,16 +195,16 @@ func (a *atlas) vote(p path, home string) {
 }
 
 // homeFor returns a home whose count the reply continues, or else a new one.
-func (a *atlas) homeFor(s *scope, now int64, t *trip, reply *learn.Reply) string {
+func (a *atlas) homeFor(s *scope, now int64, c *call, reply *learn.Reply) string {
 	if len(reply.Readings) == 0 {
 		return "unmetered"
 	}
 	for _, home := range a.homes {
-		if g := s.quotas.Get(quotaName{key: home}); g != nil && g != t.lane.quota && g.Fits(g.time(now), reply.Readings) {
+		if g := s.quotas.Get(quotaName{key: home}); g != nil && g != c.lane.quota && g.Fits(g.time(now), reply.Readings) {
 			return home
 		}
 	}
-	return a.newHome(t.path)
+	return a.newHome(c.path)
 }
 
 func (a *atlas) newHome(p path) string {
@@ -221,23 +221,23 @@ func (a *atlas) newHome(p path) string {
 
 // scout gives a request's route its one try, if its home is stopped for a while
 // and nothing shows that this concerns it. It reports whether it did.
-func (a *atlas) scout(now int64, t *trip) bool {
-	if t.path.id == 0 || a.grounded {
+func (a *atlas) scout(now int64, c *call) bool {
+	if c.path.id == 0 || a.grounded {
 		return false
 	}
-	g := t.lane.quota
+	g := c.lane.quota
 	until, at := g.StatedUntil(), g.time(now)
 	if until-at <= scoutMargin || a.scouting != nil && at < a.until {
 		return false
 	}
-	r, f := a.route(t.path), a.family(t.path)
+	r, f := a.route(c.path), a.family(c.path)
 	if r.scouted || r.confirmed || r.heldUntil > at || f.grounded || f.votes >= familyQuorum || a.settled >= scopeQuorum {
 		return false
 	}
 	if a.scouting != nil { // it was cancelled before it left
 		a.scouting.home = a.origin.name.key
 	}
-	r.scouted, r.home = true, a.newHome(t.path)
+	r.scouted, r.home = true, a.newHome(c.path)
 	a.scouting, a.origin, a.until = r, g, until
 	return r.home != g.name.key
 }
@@ -248,8 +248,11 @@ func (a *atlas) scoutAmong(s *scope, now int64, g *learnGate) {
 		return
 	}
 	found := false
-	for _, ln := range s.busy {
-		ln.each(func(c *claim) { found = found || c.trip.lane.quota == g && a.scout(now, c.trip) })
+	for waiter := range s.Waiters() {
+		if c := callOf(waiter); c.lane.quota == g && a.scout(now, c) {
+			found = true
+			break
+		}
 	}
 	if found {
 		s.regroup(now)
@@ -257,18 +260,18 @@ func (a *atlas) scoutAmong(s *scope, now int64, g *learnGate) {
 }
 
 // debrief keeps the scout's route in its own home, or takes it back.
-func (a *atlas) debrief(s *scope, now int64, t *trip, reply *learn.Reply) *learnGate {
-	r, g, origin := a.scouting, t.lane.quota, a.origin
+func (a *atlas) debrief(s *scope, now int64, c *call, reply *learn.Reply) *learnGate {
+	r, g, origin := a.scouting, c.lane.quota, a.origin
 	at := g.time(now)
 	a.scouting, r.compared = nil, true
 	unlike := len(reply.Readings) > 0 && origin.Compare(at, learn.Snapshot{}, 0, reply.Readings) == learn.Unlike
 	if unlike || reply.Outcome == learn.Accepted && at < a.until-scoutMargin/2 {
 		if len(reply.Readings) > 0 {
-			r.home = a.homeFor(s, now, t, reply)
+			r.home = a.homeFor(s, now, c, reply)
 		}
 		return s.quota(quotaName{key: r.home})
 	}
-	f := a.family(t.path)
+	f := a.family(c.path)
 	r.home, f.grounded = origin.name.key, true
 	a.grounded = f.heldUntil < at
 	return origin

@@ -8,7 +8,12 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
+	"github.com/throttle/throttle/internal/clock"
 	"github.com/throttle/throttle/internal/learn"
+	"github.com/throttle/throttle/internal/meter"
+	"github.com/throttle/throttle/internal/sched"
 	"github.com/throttle/throttle/internal/spool"
 	"github.com/throttle/throttle/providers"
 	"github.com/throttle/throttle/quota"
@@ -16,24 +21,32 @@ import (
 
 // call is one RoundTrip, through all of its attempts.
 type call struct {
+	claim
 	transport *Transport
 	ctx       context.Context
 	req       *http.Request // the caller's, or a copy that can be replayed
 	spool     *spool.Spool  // the request's body, if it came without GetBody
 	settings  settings
-	api       *api
-	id        providers.Scope
 
-	claim claim
-	trip  trip
+	// Whose quota it spends, and on what. Others read these under the claim's lock.
+	api   *api
+	id    providers.Scope
+	route providers.Route
+	path  path // for an API without routes of its own
+	load  meter.Load
+	scope *scope
+	lane  *routeLane
 
 	// The next attempt, and what it holds until it is sent.
 	next     *http.Request
 	bodyOpen bool
 	reserved bool
+	token    *rate.Reservation // from the limiter of WithRateLimiter
+	flight   flight
 
 	// The last attempt.
 	resp      *http.Response
+	kept      *spool.Spool // its body, while the call is retried
 	err       error
 	neverLeft bool
 	returned  bool // the response is the caller's
@@ -45,6 +58,9 @@ type call struct {
 	retry retryState
 }
 
+// callOf returns the call that one of a transport's own gates is asked about.
+func callOf(c *sched.Claim) *call { return c.Owner.(*call) }
+
 // calls holds no channel or timer, which must not outlive a synctest bubble.
 var calls = sync.Pool{New: func() any { return new(call) }}
 
@@ -54,8 +70,8 @@ func (t *Transport) newCall(req *http.Request) *call {
 	return c
 }
 
-// route finds out whose quota the request spends, and on what.
-func (c *call) route() (err error) {
+// classify finds out whose quota the request spends, and on what.
+func (c *call) classify() (err error) {
 	if c.req.URL == nil {
 		return errors.New("throttle: the request has no URL")
 	}
@@ -68,18 +84,18 @@ func (c *call) route() (err error) {
 		c.id = c.api.Scope(c.req)
 	}
 	if c.api.Route != nil {
-		c.trip.route = c.api.Route(c.req)
+		c.route = c.api.Route(c.req)
 	} else {
-		c.trip.route.Limits, c.trip.path = c.api.all, pathOf(c.req)
+		c.route.Limits, c.path = c.api.all, pathOf(c.req)
 	}
 
-	cost := max(c.trip.route.Cost, 1)
+	cost := max(c.route.Cost, 1)
 	if c.settings.hasCost {
 		cost = c.settings.cost
 	}
-	c.claim.load, err = loadOf(cost)
-	output, _ := loadOf(max(c.trip.route.Output, 1))
-	c.claim.load.Output, c.claim.priority, c.claim.trip = output.Cost, c.settings.priority, &c.trip
+	c.load, err = loadOf(cost)
+	output, _ := loadOf(max(c.route.Output, 1))
+	c.load.Output = output.Cost
 	return err
 }
 
@@ -88,69 +104,52 @@ func (c *call) reserve() error {
 	if c.ctx.Err() != nil {
 		return contextError(c.ctx)
 	}
-	t, cl := c.transport, &c.claim
-	now := t.clock.now()
-	cl.attempt++
-	cl.bound(c.ctx, &t.engine, now, c.settings.maxWaitOr(t.maxWait))
-
-	if c.trip.scope == nil {
-		s := t.lockScope(now, c.api, c.id)
-		c.trip.scope, cl.domain, cl.owner = s, s.domain, &s.owner
-	} else {
-		cl.domain.Lock()
+	granted, err := c.admit()
+	if err != nil {
+		return err
 	}
-	ln := c.trip.laneFor(now, cl)
-	if ln != nil {
-		ln.admit(now, cl)
-	}
-	ready := cl.state == granted && cl.joined == 0 && t.store == nil
-	cl.domain.Unlock()
-	if ln == nil {
-		return c.trip.err
-	}
-
 	c.reserved, c.next = true, cmp.Or(c.next, c.req)
-	if !ready {
-		if err := cl.acquire(c.ctx); err != nil {
+	if !granted || c.transport.store != nil {
+		if err := c.acquire(c.ctx); err != nil {
 			return err
 		}
 	}
-	if t.outer != nil {
-		if err := c.waitForOuter(); err != nil {
+	if c.transport.rateGate != nil {
+		if err := c.waitForToken(); err != nil {
 			return err
 		}
 	}
 	return c.rewind()
 }
 
-// pause waits outside the queue until h ends, within the call's bounds.
-func (c *call) pause(now int64, h hold) (err error) {
-	if h.until <= now {
+// admit brings the next attempt to its lane, and reports whether that granted it at once.
+func (c *call) admit() (granted bool, err error) {
+	t := c.transport
+	now, key := t.clock.Now(), scopeKey(c.api, c.id)
+	t.sweepScopes(now)
+	c.attempt++
+	t.shards[key.Shard()].Do(func() {
+		if c.scope == nil {
+			c.scope = t.scopeFor(key, c.api, c.id)
+			c.start(c, &c.scope.tenant, c.load, c.settings.priority)
+		}
+		c.Bound(c.ctx, now, c.settings.maxWaitOr(t.maxWait))
+		if err = c.chooseLane(now); err == nil {
+			granted = c.admitLocked(now, &c.lane.Lane)
+		}
+	})
+	return granted, err
+}
+
+// delay waits outside the queue, for the reason that h gives.
+func (c *call) delay(d time.Duration, h meter.Hold) error {
+	if d <= 0 {
 		return nil
 	}
-	t, cl := c.transport, &c.claim
-	w := wait{claim: cl, seen: h}
-	cl.bound(c.ctx, &t.engine, now, c.settings.maxWaitOr(t.maxWait))
-	if h.until > cl.deadline || cl.deadline == never && h.until-now > maxStall {
-		err = cl.refusal(ErrWaitTooLong, h)
-		w.finish(c.ctx, err)
-		return err
-	}
-
-	w.begin(c.ctx, now, now)
-	w.timer = time.NewTimer(time.Duration(h.until - now))
-	select {
-	case <-w.timer.C:
-	case <-c.ctx.Done():
-		err = w.contextError(c.ctx)
-	}
-	cl.domain.Lock()
-	waited := time.Duration(t.clock.now() - now)
-	cl.waited += waited
-	cl.domain.addWait(waited)
-	cl.domain.Unlock()
-	w.finish(c.ctx, err)
-	return err
+	now := c.transport.clock.Now()
+	c.Bound(c.ctx, now, c.settings.maxWaitOr(c.transport.maxWait))
+	h.Until = clock.Add(now, d)
+	return c.sleep(c.ctx, h)
 }
 
 // judge reads the end of the attempt.
@@ -189,9 +188,9 @@ func (c *call) giveUp(err error) (*http.Response, error) {
 }
 
 // leaveLocked tells the lane that the call is over.
-func (c *call) leaveLocked() {
-	c.trip.lane.calls--
-	c.trip.lane = nil
+func (c *call) leaveLocked(now int64) {
+	c.lane.calls--
+	c.lane.lastUsed, c.lane = now, nil
 }
 
 // close gives back whatever the call still holds, also after a panic.
@@ -200,20 +199,18 @@ func (c *call) close() {
 		c.next.Body.Close()
 	}
 	if c.reserved {
-		how := unsent
+		how := sched.Unused
 		if c.next == nil { // the base transport or the provider panicked
-			how = done
+			how = sched.Done
 		}
-		c.claim.end(c.ctx, how)
+		c.end(c.ctx, how)
 	}
-	if c.resp != nil && !c.returned {
-		c.resp.Body.Close()
+	if c.returned {
+		c.resp = nil // the caller closes it
 	}
-	if d := c.claim.domain; c.trip.lane != nil {
-		d.Lock()
-		c.trip.lane.lastUsed = d.engine.clock.now()
-		c.leaveLocked()
-		d.Unlock()
+	c.dropReply()
+	if c.lane != nil {
+		c.locked(c.leaveLocked)
 	}
 	*c = call{}
 	calls.Put(c)

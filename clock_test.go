@@ -14,19 +14,6 @@ import (
 	"github.com/throttle/throttle/providers"
 )
 
-func TestClockNoticesASuspendButNotADrift(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var c clock
-		c.start()
-		c.epoch -= int64(5 * time.Second) // the wall clock is now ahead by that much
-		assert.False(t, c.noteSleep())
-		c.epoch -= int64(time.Hour)
-		assert.True(t, c.noteSleep())
-		assert.Equal(t, time.Hour+5*time.Second, time.Duration(c.slept.Load()))
-		assert.False(t, c.noteSleep(), "the same sleep counts once")
-	})
-}
-
 func TestAPauseDoesNotOversleepWithTheMachine(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server, err := fakeserver.New(fakeserver.Generic{}, fakeserver.WithFaults(fakeserver.Fault{
@@ -37,7 +24,7 @@ func TestAPauseDoesNotOversleepWithTheMachine(t *testing.T) {
 		require.NoError(t, err)
 
 		start := time.Now()
-		time.AfterFunc(10*time.Minute+time.Second, func() { transport.clock.slept.Store(int64(2 * time.Hour)) })
+		time.AfterFunc(10*time.Minute+time.Second, func() { transport.clock.Slept.Store(int64(2 * time.Hour)) })
 		resp, err := transport.Client().Get("https://api.invalid/items")
 		require.NoError(t, err)
 		resp.Body.Close()

@@ -18,11 +18,7 @@ const (
 	PriorityLow Priority = iota - 1
 	PriorityNormal
 	PriorityHigh
-
-	priorities = 3
 )
-
-func (p Priority) index() int { return int(p - PriorityLow) }
 
 // ContextWithPriority gives the calls made with the context a priority. A value
 // beyond the three counts as the nearest.
@@ -97,9 +93,9 @@ func (s *settings) maxWaitOr(configured time.Duration) time.Duration {
 
 // loadOf is the load of one call. A cost beyond any limit stays beyond, but is
 // cut so that sums do not overflow.
-func loadOf(cost int) (load, error) {
+func loadOf(cost int) (meter.Load, error) {
 	if cost < 0 {
-		return load{}, fmt.Errorf("throttle: cost %d is negative", cost)
+		return meter.Load{}, fmt.Errorf("throttle: cost %d is negative", cost)
 	}
-	return load{Calls: 1, Cost: min(int64(cost), meter.MaxCount+1)}, nil
+	return meter.Load{Calls: 1, Cost: min(int64(cost), meter.MaxCount+1)}, nil
 }

@@ -4,6 +4,11 @@ import (
 	"context"
 	"math"
 	"time"
+
+	"github.com/throttle/throttle/internal/limit"
+	"github.com/throttle/throttle/internal/meter"
+	"github.com/throttle/throttle/internal/sched"
+	"github.com/throttle/throttle/internal/shard"
 )
 
 // Decision is the answer of [Limiter.Allow].
@@ -28,14 +33,54 @@ type query struct {
 	key      string
 	cost     int
 	priority Priority
-	replay   bool   // the time is not the clock's
-	visit    *visit // from the middleware, which holds slots and reports more
+	replay   bool            // the time is not the clock's
+	request  *guardedRequest // from the middleware, which holds slots and reports more
 }
 
-// decide completes a glance, or decides where that did not.
-func (l *Limiter) decide(ctx context.Context, now int64, q query, g glance) (d Decision) {
-	if g.limit != nil {
-		g.describe(&d)
+// meterDecision is the decision for a key that is only a meter. For other keys,
+// and for costs that are an error, its limit is nil.
+type meterDecision struct {
+	limit      *limit.Limit
+	wait, left int64
+}
+
+// decideByMeter spends the cost if there is room. A call that waits is not yet refused.
+func (l *Limiter) decideByMeter(now int64, key string, cost int, priority Priority, waits bool) meterDecision {
+	hashed, p := shard.KeyOf(key), sched.Priority(priority)
+	t := &l.tables[hashed.Shard()]
+	t.shard.Lock()
+	defer t.shard.Unlock()
+
+	e, only, load := t.entries.Get(hashed), t.only, meter.Load{Calls: 1, Cost: max(int64(cost), 1)}
+	needsLane := only == nil || e != nil && e.lane != nil || e == nil && t.overrides[hashed] != nil
+	if needsLane || cost < 0 || !only.Fits(load, p) {
+		return meterDecision{}
+	}
+	switch {
+	case cost > 0 && e == nil:
+		e = t.entries.Add(hashed)
+	case e == nil:
+		e = &entry{}
+	}
+	n := only.Units(load)
+	wait, left := e.meter.Try(&only.Rule, now, n+only.KeptFrom(p), min(n, int64(cost)))
+	if wait == 0 || !waits {
+		t.shard.count(cost, wait == 0)
+	}
+	return meterDecision{only, wait, left}
+}
+
+// describe fills d in place: each copy of a Decision costs a tenth of an Allow.
+func (m meterDecision) describe(d *Decision) {
+	d.OK, d.RetryAfter = m.wait == 0, time.Duration(m.wait)
+	d.Near = d.OK && m.limit.Near(m.left)
+	d.Limit, d.Remaining = m.limit.Label, clampInt(m.left)
+}
+
+// decide completes a meter's decision, or decides where there is none.
+func (l *Limiter) decide(ctx context.Context, now int64, q query, m meterDecision) (d Decision) {
+	if m.limit != nil {
+		m.describe(&d)
 	} else {
 		d = l.decideInLane(ctx, now, q)
 	}
@@ -43,13 +88,6 @@ func (l *Limiter) decide(ctx context.Context, now int64, q query, g glance) (d D
 		l.decisionEvent(ctx, q.key, d)
 	}
 	return d
-}
-
-// describe fills d in place: each copy of a Decision costs a tenth of an Allow.
-func (g glance) describe(d *Decision) {
-	d.OK, d.RetryAfter = g.wait == 0, time.Duration(g.wait)
-	d.Near = d.OK && g.limit.Near(g.left)
-	d.Limit, d.Remaining = g.limit.label, clampInt(g.left)
 }
 
 func (l *Limiter) decisionEvent(ctx context.Context, key string, d Decision) {
@@ -61,119 +99,124 @@ func (l *Limiter) decisionEvent(ctx context.Context, key string, d Decision) {
 }
 
 // decideInLane decides for a key with a queue.
-func (l *Limiter) decideInLane(ctx context.Context, now int64, q query) Decision {
-	amount, err := loadOf(q.cost)
+func (l *Limiter) decideInLane(ctx context.Context, now int64, q query) (d Decision) {
+	load, err := loadOf(q.cost)
 	if err != nil {
 		return Decision{Err: err}
 	}
-	amount.Cost = max(amount.Cost, 1)
-	k := l.lockLane(now, q.key)
-	d := k.domain
-	if q.cost > 0 && q.visit == nil && k.hasSlots() {
-		d.Unlock()
-		return Decision{Err: errNeedsReserve}
-	}
-	if !q.replay {
-		k.catchUp(now)
-	}
+	load.Cost = max(load.Cost, 1)
 
-	c, p := d.spare, k.plan
-	if c == nil || p.store != nil || q.visit != nil {
-		c = new(claim)
+	var c *claim
+	var store *storeGate // if it has yet to agree
+	l.withLane(now, q.key, func(k *keyLane) {
+		if q.cost > 0 && q.request == nil && k.hasSlots() {
+			d.Err = errNeedsReserve
+			return
+		}
+		if !q.replay {
+			k.CatchUp(now)
+		}
+		c = k.tenant.shard.newClaim(l.store != nil || q.request != nil)
+		c.start(c, &k.tenant, load, q.priority)
+		if k.decide(now, c, q.cost == 0, &d); d.OK {
+			store = storeGateAmong(k.Gates())
+		}
+		if store == nil {
+			q.concludeLocked(now, c, &d)
+		}
+	})
+	if store != nil {
+		l.decideInStore(ctx, c, store, q, &d)
 	}
-	*c = claim{domain: d, owner: &k.owner, load: amount, priority: q.priority}
-	decision := k.decide(now, c, q.cost == 0)
-	if decision.OK && p.store != nil {
-		d.Unlock()
-		return l.decideInStore(ctx, k, c, p, q, decision)
+	return d
+}
+
+// newClaim returns a zero claim. Unless it is to outlast the lock, that is the
+// shard's spare one, so that a decision allocates nothing.
+func (s *engineShard) newClaim(outlastsLock bool) *claim {
+	if outlastsLock {
+		return new(claim)
 	}
-	if q.visit != nil {
-		q.visit.note(now, c, decision)
-	} else {
-		d.spare = c
+	if s.spare == nil {
+		s.spare = new(claim)
 	}
-	d.count(q.cost, decision.OK)
-	d.Unlock()
-	return decision
+	*s.spare = claim{}
+	return s.spare
+}
+
+// concludeLocked counts the final decision, and hands it to the middleware.
+func (q *query) concludeLocked(now int64, c *claim, d *Decision) {
+	c.tenant.shard.count(q.cost, d.OK)
+	if q.request != nil {
+		q.request.readLimitsLocked(now, c, d)
+	}
 }
 
 // decide grants c, or with probe only says whether it would.
-func (k *keyLane) decide(now int64, c *claim, probe bool) (d Decision) {
-	var h hold
-	switch l := k.plan.exceeded(c); {
-	case l != nil:
-		h = hold{reason: ReasonLimit, limit: l.label}
+func (k *keyLane) decide(now int64, c *claim, probe bool, d *Decision) {
+	h, exceeds := c.exceeds(&k.Lane)
+	switch {
+	case exceeds:
 		d.Err = c.refusal(ErrCostTooHigh, h)
 	case probe:
-		h = k.offer(now, c)
-		d.OK = !h.holds()
+		h = k.Peek(now, &c.Claim)
 	default:
-		h, d.OK = k.try(now, c)
+		h = k.Try(now, &c.Claim)
 	}
-	if !d.OK && d.Err == nil {
-		if known := k.estimate(now, c, k.ahead(c), true); known.holds() {
-			h = known
-		}
-		d.RetryAfter = h.retryAfter(now)
+	if d.OK = !exceeds && !h.Holds(); h.Holds() {
+		d.RetryAfter = retryAfter(now, h)
 	}
 
-	d.Limit, d.Remaining = h.limit, math.MaxInt
-	for _, g := range k.plan.limits {
-		left := g.meter.Remaining(&g.Rule, now)
+	d.Limit, d.Remaining = h.Limit, math.MaxInt
+	for g := range limit.Among(k.Gates()) {
+		left := g.Remaining(now)
 		d.Near = d.Near || d.OK && g.Near(left)
-		if (d.OK || g.label == h.limit) && clampInt(left) < d.Remaining {
-			d.Limit, d.Remaining = g.label, clampInt(left)
+		if (d.OK || g.Label == h.Limit) && clampInt(left) < d.Remaining {
+			d.Limit, d.Remaining = g.Label, clampInt(left)
 		}
 	}
 	if !d.OK && d.Remaining == math.MaxInt {
 		d.Remaining = 0
 	}
-	return d
 }
 
 // retryAfter is when to come back, with a guess where only a release can tell.
-func (h hold) retryAfter(now int64) time.Duration {
-	if h.until == never {
+func retryAfter(now int64, h meter.Hold) time.Duration {
+	if h.Until == meter.Never {
 		return time.Second
 	}
-	return time.Duration(max(h.until-now, 1))
+	return time.Duration(max(h.Until-now, 1))
 }
 
-// decideInStore puts what this process would allow to the store.
-func (l *Limiter) decideInStore(ctx context.Context, k *keyLane, c *claim, p *plan, q query, d Decision) Decision {
-	s := c.ask(ctx, p, min(int64(q.cost), c.load.Cost), false)
+// decideInStore puts what this process would allow to the store, and corrects d.
+func (l *Limiter) decideInStore(ctx context.Context, c *claim, g *storeGate, q query, d *Decision) {
+	s := c.ask(ctx, g, min(int64(q.cost), c.Load().Cost), false)
 	a := &s.answer
-
-	k.domain.Lock()
-	now := l.clock.now()
-	overShare := c.divide(now, p, a, q.cost > 0)
-	if q.cost > 0 && !c.accept(s) {
-		c.releaseLocked(now, unsent)
-	}
-	switch {
-	case a.OK && a.Down == nil && a.Draw >= 0:
-		d.Limit, d.Remaining = p.drawn[a.Draw].label, clampInt(a.Remaining)
-		d.Near = d.Near || p.drawn[a.Draw].Near(a.Remaining)
-	case a.OK:
-	case ctx.Err() != nil:
-		d = Decision{Err: contextError(ctx)}
-	case a.Down != nil && !overShare:
-		d = Decision{Err: c.storeError(a.Down)}
-	default:
-		h := p.refusal(now, a)
-		d = Decision{RetryAfter: h.retryAfter(now), Limit: h.limit, Remaining: clampInt(a.Remaining)}
-	}
-	if q.visit != nil {
-		q.visit.note(now, c, d)
-	}
-	k.domain.count(q.cost, d.OK)
-	k.domain.serve(now)
-	k.domain.Unlock()
-
+	c.locked(func(now int64) {
+		overShare := g.holdToShare(now, c, a, c.Granted())
+		if c.Granted() && a.OK {
+			g.accept(c, s)
+		} else if c.Granted() {
+			c.Release(now, sched.Unused)
+		}
+		switch tightest := g.limitOf(a); {
+		case a.OK && a.Down == nil && tightest != nil:
+			d.Limit, d.Remaining = tightest.Label, clampInt(a.Remaining)
+			d.Near = d.Near || tightest.Near(a.Remaining)
+		case a.OK:
+		case ctx.Err() != nil:
+			*d = Decision{Err: contextError(ctx)}
+		case a.Down != nil && !overShare:
+			*d = Decision{Err: c.storeError(a.Down)}
+		default:
+			h := g.holdFor(now, a)
+			*d = Decision{RetryAfter: retryAfter(now, h), Limit: h.Limit, Remaining: clampInt(a.Remaining)}
+		}
+		q.concludeLocked(now, c, d)
+	})
 	if a.OK || ctx.Err() == nil {
 		l.noteHealth(ctx, a.Health)
 	}
-	return d
 }
 
 func clampInt(n int64) int { return int(min(n, math.MaxInt)) }

@@ -73,35 +73,6 @@ func (e *Error) Timeout() bool {
 	return errors.Is(e.cause, ErrWaitTooLong) && errors.Is(e.detail, context.DeadlineExceeded)
 }
 
-// refusal is the error for a claim that was refused or cancelled while h held it.
-func (c *claim) refusal(cause error, h hold) error {
-	if errors.Is(cause, context.Canceled) {
-		return cause
-	}
-	e := c.domain.engine
-	err := &Error{Provider: c.trip.provider(), Scope: e.label(c.owner.name), Limit: h.limit, Reason: h.reason, cause: cause}
-	if errors.Is(cause, ErrCostTooHigh) {
-		return err
-	}
-	if now := e.clock.now(); h.until > now && h.until != never {
-		err.RetryAt = e.clock.time(h.until)
-	} else {
-		err.RetryAt = e.clock.time(now)
-	}
-	if errors.Is(cause, ErrWaitTooLong) && c.byContext {
-		err.detail = context.DeadlineExceeded
-	}
-	return err
-}
-
-// contextError is the error for a wait that the context ended.
-func (w *wait) contextError(ctx context.Context) error {
-	if w.began != 0 && w.byContext && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return w.refusal(ErrWaitTooLong, w.seen)
-	}
-	return contextError(ctx)
-}
-
 // contextError matches both the error of an ended context and its cause.
 func contextError(ctx context.Context) error {
 	if cause := context.Cause(ctx); !errors.Is(cause, ctx.Err()) {

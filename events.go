@@ -6,6 +6,9 @@ import (
 	"encoding/hex"
 	"log/slog"
 	"time"
+
+	"github.com/throttle/throttle/internal/meter"
+	"github.com/throttle/throttle/internal/sched"
 )
 
 // loudStall is the stall that is announced even without a logger.
@@ -138,40 +141,42 @@ func (e *engine) allowedEvent(ctx context.Context, key string) {
 	}
 }
 
+func reasonOf(h meter.Hold) Reason { return Reason(h.Reason.String()) }
+
 func (c *claim) event(kind EventKind) Event {
-	return Event{Kind: kind, Provider: c.trip.provider(), Scope: c.domain.engine.label(c.owner.name), Attempt: c.attempt}
+	return Event{Kind: kind, Provider: c.tenant.provider, Scope: c.engine().label(c.tenant.name), Attempt: c.attempt}
 }
 
-func (w *wait) event(kind EventKind, now int64, h hold) Event {
+func (w *wait) event(kind EventKind, now int64, h meter.Hold) Event {
 	ev := w.claim.event(kind)
-	ev.Limit, ev.Reason, ev.Queued = h.limit, h.reason, w.depth
-	if h.until > now && (!h.guess || h.reason == ReasonPace) {
-		ev.Wait = time.Duration(h.until - now)
+	ev.Limit, ev.Reason, ev.Queued = h.Limit, reasonOf(h), w.status.Queued
+	if h.Until > now && (!h.Guess || h.Reason == meter.ReasonPace) {
+		ev.Wait = time.Duration(h.Until - now)
 	}
 	return ev
 }
 
-// begin tells of a wait that starts, in the log only if it will be long.
-func (w *wait) begin(ctx context.Context, now, since int64) {
-	w.began = since
-	e := w.domain.engine
+// reportQueued tells of a wait that starts, in the log only if it will be long.
+func (w *wait) reportQueued(ctx context.Context) {
+	e := w.claim.engine()
 	if !e.observed() {
 		return
 	}
-	ev := w.event(EventQueued, now, w.seen)
-	if int64(ev.Wait) >= longWait {
-		w.promised = w.seen.until
+	ev := w.event(EventQueued, w.status.Now, w.status.Hold)
+	if int64(ev.Wait) >= sched.LongWait {
+		w.promised = w.status.Hold.Until
 		logEvent(ctx, e.logger, slog.LevelInfo, "waiting", ev)
 	}
 	e.notify(ctx, ev)
 }
 
-// announce tells of a stall, unless the log foretold it.
-func (w *wait) announce(ctx context.Context, now int64, stall hold) {
-	e, ev := w.domain.engine, w.event(EventStalled, now, stall)
+// reportStall tells of a stall, in the log only if that has not foretold it.
+func (w *wait) reportStall(ctx context.Context) {
+	e, stall := w.claim.engine(), w.status.Stall
+	ev := w.event(EventStalled, w.status.Now, stall)
 	switch {
-	case e.logger != nil && stall.until > w.promised+longWait:
-		w.promised = stall.until
+	case e.logger != nil && stall.Until > w.promised+sched.LongWait:
+		w.promised = stall.Until
 		logEvent(ctx, e.logger, slog.LevelInfo, "waiting", ev)
 	case e.logger == nil && !e.patient && ev.Wait >= loudStall:
 		logEvent(ctx, slog.Default(), slog.LevelWarn, "waiting", ev)
@@ -179,28 +184,18 @@ func (w *wait) announce(ctx context.Context, now int64, stall hold) {
 	e.notify(ctx, ev)
 }
 
-// finish tells how a wait ended, and of a refusal.
-func (w *wait) finish(ctx context.Context, err error) {
-	if w.timer != nil {
-		w.timer.Stop()
+func (w *wait) reportWaited(ctx context.Context, ended int64, err error) {
+	if e := w.claim.engine(); e.observed() {
+		ev := w.event(EventWaited, ended, w.status.Hold)
+		ev.Wait, ev.Err = time.Duration(ended-w.began), err
+		e.report(ctx, slog.LevelInfo, "waited", ev)
 	}
-	e := w.domain.engine
-	if w.began != 0 {
-		now := e.clock.now()
-		if w.left != 0 {
-			now = w.left
-		}
-		if stats := settingsOf(ctx).stats; stats != nil {
-			stats.waited.Add(now - w.began)
-		}
-		if e.observed() {
-			ev := w.event(EventWaited, now, w.seen)
-			ev.Wait, ev.Err = time.Duration(now-w.began), err
-			e.report(ctx, slog.LevelInfo, "waited", ev)
-		}
-	}
-	if e.observed() && isRefusal(err) {
-		ev := w.event(EventRefused, e.clock.now(), w.seen)
+}
+
+// reportRefusal tells of err if it is an [*Error].
+func (w *wait) reportRefusal(ctx context.Context, err error) {
+	if e := w.claim.engine(); e.observed() && isRefusal(err) {
+		ev := w.event(EventRefused, e.clock.Now(), w.status.Hold)
 		ev.Err = err
 		e.report(ctx, slog.LevelWarn, "refused", ev)
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/throttle/throttle/internal/learn"
+	"github.com/throttle/throttle/internal/sched"
 	"github.com/throttle/throttle/internal/share"
 	"github.com/throttle/throttle/providers"
 	"github.com/throttle/throttle/quota"
@@ -13,37 +14,37 @@ import (
 
 // learn hands the end of an attempt to the learners and releases its claim.
 func (c *call) learn() {
-	s, how := c.trip.scope, c.ending()
-	reply := c.lesson()
+	s, how, reply := c.scope, c.ending(), c.lesson()
+	var (
+		g      = c.lane.quota
+		change learn.Change
+		shared *sharedGrant
+		told   share.Settlement
+	)
+	c.locked(func(now int64) {
+		if how != sched.Unused {
+			g, change = c.teach(now, &reply)
+		}
+		if shared = c.takeSharedGrant(); shared != nil {
+			told = c.settlement(now, g, how, &change)
+		}
+		c.Release(now, how)
+		c.refused, c.reserved, c.lane.lastUsed = change.Refused, false, now
+		if c.verdict.Outcome == providers.Final && c.err == nil {
+			c.leaveLocked(now)
+		}
+		if change.Setback {
+			s.atlas.scoutAmong(s, now, g)
+			s.Reconsider()
+		}
+		s.shard.Wake(g)
+		c.countAttempt(now, &change, &s.budget)
+	})
 
-	s.domain.Lock()
-	now := s.transport.clock.now()
-	g, change := c.trip.lane.quota, learn.Change{}
-	if how != unsent {
-		g, change = c.teach(now, &reply)
+	if how == sched.Open {
+		c.holdSlots(shared)
 	}
-	c.refused = change.Refused
-	told := c.settlement(now, g, how, &change)
-	c.claim.releaseLocked(now, how)
-	c.reserved = false
-	shared := c.claim.shared
-	c.claim.shared, c.trip.lane.lastUsed = nil, now
-	if c.verdict.Outcome == providers.Final && c.err == nil {
-		c.leaveLocked()
-	}
-	if change.Setback {
-		s.atlas.scoutAmong(s, now, g)
-		s.reconsider(now)
-	}
-	s.domain.touch(g.line)
-	s.domain.serve(now)
-	c.countAttempt(now, &change, &s.budget)
-	s.domain.Unlock()
-
-	if how == replied {
-		c.holdSlots(c.claim.detach(), shared)
-	}
-	shared.settle(c.ctx, &c.claim, told)
+	shared.settle(c.ctx, c.engine(), told)
 	c.tell(g, change.Quotas)
 }
 
@@ -51,7 +52,7 @@ func (c *call) learn() {
 func (c *call) lesson() learn.Reply {
 	v := &c.verdict
 	r := learn.Reply{Readings: c.report.Readings, Refusals: c.retry.refusals, Gap: v.Gap}
-	r.WantQuotas = len(r.Readings) > 0 && (c.transport.hook != nil || c.claim.shared != nil)
+	r.WantQuotas = len(r.Readings) > 0 && (c.transport.hook != nil || c.inStore.grant != nil)
 	if v.Outcome != providers.Final {
 		r.Limit, r.Random = printable(v.Limit), rand.Float64()
 		r.Backoff = min(v.Backoff, learn.MaxPause)
@@ -80,10 +81,10 @@ func (c *call) lesson() learn.Reply {
 
 // teach returns the gate of the quota that the reply is about, and what changed.
 func (c *call) teach(now int64, reply *learn.Reply) (g *learnGate, change learn.Change) {
-	t, s := &c.trip, c.trip.scope
-	from := t.lane.quota
-	at, ticket := from.time(now), *t.ticket(from)
-	t.taught = true
+	s := c.scope
+	from := c.lane.quota
+	at, ticket := from.time(now), *c.flight.ticket(from)
+	c.flight.taught = true
 
 	g, moved := c.quotaOfReply(now, reply)
 	if g != from {
@@ -98,19 +99,19 @@ func (c *call) teach(now int64, reply *learn.Reply) (g *learnGate, change learn.
 			wide.Readings = nil
 		}
 	}
-	ofScope := s.whole.Finish(at, *t.ticket(&s.whole), &wide)
+	ofScope := s.whole.Finish(at, *c.flight.ticket(&s.whole), &wide)
 	if change = g.Finish(at, ticket, &narrow); ofScope.Refused {
 		ofScope.Quotas, ofScope.Setback = change.Quotas, ofScope.Setback || change.Setback
 		change = ofScope
 	}
-	if t.path.id != 0 {
+	if c.path.id != 0 {
 		if reply.Outcome == learn.Throttled || reply.Wait > 0 || change.Spent {
-			s.atlas.blame(t.path, g.StatedUntil())
+			s.atlas.blame(c.path, g.StatedUntil())
 		}
-		change.Setback = s.atlas.carry(s, now, t.path, reply.Wait) || change.Setback
+		change.Setback = s.atlas.carry(s, now, c.path, reply.Wait) || change.Setback
 	}
 	for i := range reply.Readings {
-		s.outrank(now, c.claim.plan, reply.Readings[i].Name)
+		s.dropPreset(now, c.lane, reply.Readings[i].Name)
 	}
 	if moved {
 		s.atlas.scoutAmong(s, now, s.atlas.origin)
@@ -121,28 +122,25 @@ func (c *call) teach(now int64, reply *learn.Reply) (g *learnGate, change learn.
 
 // quotaOfReply also reports whether the request's route has just changed quota.
 func (c *call) quotaOfReply(now int64, reply *learn.Reply) (g *learnGate, moved bool) {
-	t, s := &c.trip, c.trip.scope
-	g = t.lane.quota
-	if t.path.id != 0 {
-		return s.atlas.place(s, now, t, reply, c.status())
+	s := c.scope
+	g = c.lane.quota
+	if c.path.id != 0 {
+		return s.atlas.place(s, now, c, reply, c.status())
 	}
 	name := c.verdict.Quota
 	if name == "" || name == g.name.name && len(s.aliases) == 0 {
 		return g, false
 	}
-	if t.route.Endpoint != "" && s.quotaOf(t).name != name {
-		s.alias(t.route.Endpoint, name)
+	if c.route.Endpoint != "" && s.quotaOf(c).name != name {
+		s.alias(c.route.Endpoint, name)
 	}
-	to := s.quota(quotaName{name, t.route.QuotaKey})
-	return to, to != g && t.route.Endpoint != ""
+	to := s.quota(quotaName{name, c.route.QuotaKey})
+	return to, to != g && c.route.Endpoint != ""
 }
 
 // settlement is what the store is to be told.
-func (c *call) settlement(now int64, g *learnGate, how ending, change *learn.Change) (told settlement) {
-	if c.claim.shared == nil {
-		return told
-	}
-	told = settlement{Unsent: how == unsent, KeepSlots: how == replied, Quota: g.name.String()}
+func (c *call) settlement(now int64, g *learnGate, how sched.Ending, change *learn.Change) share.Settlement {
+	told := share.Settlement{Unsent: how == sched.Unused, KeepSlots: how == sched.Open, Quota: g.name.String()}
 	at, v := g.time(now), &c.verdict
 	if change.Refused || v.Outcome == providers.Failed && v.Wait > 0 {
 		told.WholeScope = v.WholeScope && v.Outcome == providers.Throttled
@@ -180,14 +178,14 @@ func (c *call) tell(g *learnGate, quotas []learn.Quota) {
 	if hook == nil {
 		return
 	}
-	ev := c.claim.event(kind)
+	ev := c.event(kind)
 	ev.Status, ev.Wait = c.status(), c.verdict.Wait
 	if kind == EventThrottled {
 		ev.Limit = g.label(printable(c.verdict.Limit))
 	}
 	hook(c.ctx, ev)
 	for _, q := range quotas {
-		ev := c.claim.event(EventQuota)
+		ev := c.event(EventQuota)
 		ev.Limit, ev.Remaining = g.label(q.Name), q.Remaining
 		hook(c.ctx, ev)
 	}

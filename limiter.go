@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/throttle/throttle/internal/limit"
+	"github.com/throttle/throttle/internal/sched"
 	"github.com/throttle/throttle/internal/shard"
 )
 
@@ -24,16 +26,14 @@ var (
 // [NewLimiter], and is safe for concurrent use.
 type Limiter struct {
 	engine
-	shards [shard.Count]keys
-	// globalGates is guarded by the one domain that global limits imply.
-	globalGates []*limitGate
+	tables      [shard.Count]keyTable
 	changing    sync.Mutex     // keeps two calls of SetLimits from interleaving
 	replaySweep shard.Schedule // for the times of AllowAt
 }
 
 // NewLimiter returns a limiter. It needs [WithLimits] or [WithGlobalLimits].
 func NewLimiter(options ...LimiterOption) (*Limiter, error) {
-	c, err := newConfig(options)
+	c, err := newConfig(options, limit.Use{})
 	if err != nil {
 		return nil, err
 	}
@@ -41,11 +41,11 @@ func NewLimiter(options ...LimiterOption) (*Limiter, error) {
 		return nil, errors.New("throttle: NewLimiter needs a limit: use WithLimits or WithGlobalLimits")
 	}
 	c.label = fingerprint
-	l := &Limiter{globalGates: regate(0, nil, c.global)}
+	l := new(Limiter)
 	l.start(c)
-	for i := range l.shards {
-		l.shards[i].domain = l.domains[i]
-		l.shards[i].setDefault(c.limits)
+	for i := range l.tables {
+		l.tables[i].shard = l.shards[i]
+		l.tables[i].setDefault(c.limits)
 	}
 	return l, nil
 }
@@ -54,12 +54,12 @@ func NewLimiter(options ...LimiterOption) (*Limiter, error) {
 // ahead. A cost of 0 spends nothing, and tells whether a cost of 1 would pass.
 func (l *Limiter) Allow(key string, cost int) (d Decision) {
 	now := l.now()
-	g := l.glance(now, shard.KeyOf(key), cost, PriorityNormal, false)
-	if g.limit != nil && l.hook == nil {
-		g.describe(&d)
+	m := l.decideByMeter(now, key, cost, PriorityNormal, false)
+	if m.limit != nil && l.hook == nil {
+		m.describe(&d)
 		return d
 	}
-	return l.decide(context.Background(), now, query{key: key, cost: cost}, g)
+	return l.decide(context.Background(), now, query{key: key, cost: cost}, m)
 }
 
 // AllowContext is [Limiter.Allow] with a context, for its priority and to bound
@@ -69,7 +69,7 @@ func (l *Limiter) AllowContext(ctx context.Context, key string, cost int) Decisi
 		return Decision{Err: contextError(ctx)}
 	}
 	now, p := l.now(), settingsOf(ctx).priority
-	return l.decide(ctx, now, query{key: key, cost: cost, priority: p}, l.glance(now, shard.KeyOf(key), cost, p, false))
+	return l.decide(ctx, now, query{key: key, cost: cost, priority: p}, l.decideByMeter(now, key, cost, p, false))
 }
 
 // AllowAt is [Limiter.Allow] at a given time, for tests and replays. A time
@@ -78,16 +78,16 @@ func (l *Limiter) AllowContext(ctx context.Context, key string, cost int) Decisi
 // with a store, and for times before 1970 or more than a century from now.
 func (l *Limiter) AllowAt(t time.Time, key string, cost int) Decision {
 	const century = int64(100 * 365 * 24 * time.Hour)
-	now := l.clock.at(t)
+	now := l.clock.At(t)
 	switch {
 	case l.store != nil:
 		return Decision{Err: errAtWithStore}
-	case now < 0 || now > l.clock.epoch+century:
+	case now < 0 || now > l.clock.Started()+century:
 		return Decision{Err: fmt.Errorf("throttle: AllowAt: %v is before 1970 or over a century away", t)}
 	}
 	l.sweepReplay(now)
-	g := l.glance(now, shard.KeyOf(key), cost, PriorityNormal, false)
-	return l.decide(context.Background(), now, query{key: key, cost: cost, replay: true}, g)
+	m := l.decideByMeter(now, key, cost, PriorityNormal, false)
+	return l.decide(context.Background(), now, query{key: key, cost: cost, replay: true}, m)
 }
 
 // Wait blocks until key's limits have room for cost, and spends it. It fails at
@@ -127,32 +127,37 @@ func (l *Limiter) reserve(ctx context.Context, key string, cost int, handedOut b
 		return nil, nil
 	}
 	if !handedOut {
-		if g := l.glance(now, shard.KeyOf(key), cost, set.priority, true); g.limit != nil && g.wait == 0 {
+		if m := l.decideByMeter(now, key, cost, set.priority, true); m.limit != nil && m.wait == 0 {
 			l.allowedEvent(ctx, key)
 			return nil, nil
 		}
 	}
-	k := l.lockLane(now, key)
-	if !handedOut && k.hasSlots() {
-		k.domain.Unlock()
-		return nil, errNeedsReserve
-	}
 
-	r := &Reservation{ctx: ctx, stop: func() bool { return false }}
-	c := &r.claim
-	*c = claim{domain: k.domain, owner: &k.owner, load: amount, priority: set.priority, unattended: handedOut}
-	c.bound(ctx, &l.engine, now, set.maxWaitOr(l.maxWait))
-	if cost == 0 {
-		c.state, c.plan = granted, &plan{}
-	} else {
-		k.admit(now, c)
-	}
-	rejected := c.state == refused
-	k.domain.Unlock()
-	if rejected {
+	var r *Reservation
+	refused := false
+	l.withLane(now, key, func(k *keyLane) {
+		if !handedOut && k.hasSlots() {
+			return
+		}
+		r = &Reservation{ctx: ctx, stop: func() bool { return false }}
+		c, ln := &r.claim, &k.Lane
+		c.start(c, &k.tenant, amount, set.priority)
+		c.Bound(ctx, now, set.maxWaitOr(l.maxWait))
+		c.inStore.unattended = handedOut
+		if cost == 0 {
+			ln = new(sched.NewLane(&k.tenant.Group, nil)) // it has no gate to pass
+		}
+		c.admitLocked(now, ln)
+		refused = !c.Waiting() && !c.Granted()
+	})
+	switch {
+	case r == nil:
+		return nil, errNeedsReserve
+	case refused:
 		return nil, r.Wait()
+	default:
+		return r, nil
 	}
-	return r, nil
 }
 
 // Key returns one key of the limiter, for libraries that ask for a value with

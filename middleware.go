@@ -7,7 +7,9 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/throttle/throttle/internal/limit"
 	"github.com/throttle/throttle/internal/meter"
+	"github.com/throttle/throttle/internal/sched"
 )
 
 // Middleware returns a guard for handlers. Each request costs 1 against the key
@@ -23,19 +25,19 @@ import (
 func (l *Limiter) Middleware(keyOf func(*http.Request) string) func(http.Handler) http.Handler {
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			ctx, v := r.Context(), new(visit)
+			ctx, req := r.Context(), new(guardedRequest)
 			var key string
 			if keyOf != nil {
 				key = keyOf(r)
 			}
-			q := query{key: key, cost: 1, priority: settingsOf(ctx).priority, visit: v}
+			q := query{key: key, cost: 1, priority: settingsOf(ctx).priority, request: req}
 			defer func() {
-				if v.claim != nil {
-					v.claim.end(ctx, done)
+				if req.claim != nil {
+					req.claim.end(ctx, sched.Done)
 				}
 			}()
-			d := l.decide(ctx, l.now(), q, glance{})
-			v.describe(w.Header())
+			d := l.decide(ctx, l.now(), q, meterDecision{})
+			req.setHeaders(w.Header())
 			switch {
 			case d.OK:
 				next.ServeHTTP(w, r)
@@ -50,49 +52,49 @@ func (l *Limiter) Middleware(keyOf func(*http.Request) string) func(http.Handler
 	}
 }
 
-// visit is one request through the middleware.
-type visit struct {
+// guardedRequest is one request through the middleware.
+type guardedRequest struct {
 	claim            *claim
 	limit, remaining int64 // of the tightest rate limit; limit is 0 if there is none
 	reset            time.Duration
 	slots            int64 // of the tightest concurrency limit, or 0
 }
 
-// note reads the limits under the lock that decided.
-func (v *visit) note(now int64, c *claim, d Decision) {
-	*v = visit{claim: c, remaining: math.MaxInt64}
+// readLimitsLocked reads the limits under the lock that decided.
+func (req *guardedRequest) readLimitsLocked(now int64, c *claim, d *Decision) {
+	*req = guardedRequest{claim: c, remaining: math.MaxInt64}
 	if d.Err != nil {
 		return
 	}
-	limits := c.lane.plan.limits
-	var tightest *limitGate
-	for _, g := range limits {
-		left := g.meter.Remaining(&g.Rule, now)
-		if g.label == d.Limit {
+	gates, p := c.Lane().Gates(), c.Priority()
+	var tightest *limit.Gate
+	for g := range limit.Among(gates) {
+		left := g.Remaining(now)
+		if g.Label == d.Limit {
 			left = min(left, int64(d.Remaining)) // a store knows better
 		}
-		size, left := g.Capacity()-g.headroom(c.priority), max(left-g.headroom(c.priority), 0)
+		size, left := g.Capacity()-g.KeptFrom(p), max(left-g.KeptFrom(p), 0)
 		switch {
-		case g.Algorithm == meter.Concurrency && (v.slots == 0 || size < v.slots):
-			v.slots = size
-		case g.Algorithm != meter.Concurrency && left < v.remaining:
-			v.limit, v.remaining, tightest = size, left, g
+		case g.Slots() && (req.slots == 0 || size < req.slots):
+			req.slots = size
+		case !g.Slots() && left < req.remaining:
+			req.limit, req.remaining, tightest = size, left, g
 		}
 	}
-	v.reset = d.RetryAfter
-	for _, g := range limits {
-		if want := v.remaining + 1 + g.headroom(c.priority); g.Algorithm != meter.Concurrency && want <= g.Capacity() {
-			ready := g.meter.ReadyAt(&g.Rule, now, 0, want)
-			if ready == now && g == tightest && c.shared != nil {
-				ready += g.nextUnit(now) // others spent it, and only the store knows when
+	req.reset = d.RetryAfter
+	for g := range limit.Among(gates) {
+		if want := req.remaining + 1 + g.KeptFrom(p); !g.Slots() && want <= g.Capacity() {
+			ready := g.Meter.ReadyAt(&g.Rule, now, 0, want)
+			if ready == now && g == tightest && c.inStore.grant != nil {
+				ready += nextUnit(g.Limit, now) // others spent it, and only the store knows when
 			}
-			v.reset = max(v.reset, time.Duration(ready-now))
+			req.reset = max(req.reset, time.Duration(ready-now))
 		}
 	}
 }
 
 // nextUnit is the longest that one more unit takes to come back, whoever spent it.
-func (l *limit) nextUnit(now int64) int64 {
+func nextUnit(l *limit.Limit, now int64) int64 {
 	period := int64(l.Period)
 	switch l.Algorithm {
 	case meter.TokenBucket:
@@ -104,20 +106,20 @@ func (l *limit) nextUnit(now int64) int64 {
 	}
 }
 
-// describe sets the headers, unless a guard further out has set tighter ones.
-func (v *visit) describe(h http.Header) {
-	if v.slots > 0 && float64(v.slots) < numberIn(h, "X-RateLimit-Concurrent-Limit") {
-		h.Set("X-RateLimit-Concurrent-Limit", strconv.FormatInt(v.slots, 10))
+// setHeaders sets the headers, unless a guard further out has set tighter ones.
+func (req *guardedRequest) setHeaders(h http.Header) {
+	if req.slots > 0 && float64(req.slots) < numberIn(h, "X-RateLimit-Concurrent-Limit") {
+		h.Set("X-RateLimit-Concurrent-Limit", strconv.FormatInt(req.slots, 10))
 	}
-	left, outerLeft := float64(v.remaining), numberIn(h, "X-RateLimit-Remaining")
-	if v.limit == 0 || left > outerLeft || left == outerLeft && v.reset.Seconds() < numberIn(h, "X-RateLimit-Reset-After") {
+	left, outerLeft := float64(req.remaining), numberIn(h, "X-RateLimit-Remaining")
+	if req.limit == 0 || left > outerLeft || left == outerLeft && req.reset.Seconds() < numberIn(h, "X-RateLimit-Reset-After") {
 		return
 	}
-	h.Set("X-RateLimit-Limit", strconv.FormatInt(v.limit, 10))
-	h.Set("X-RateLimit-Remaining", strconv.FormatInt(v.remaining, 10))
-	h.Set("X-RateLimit-Reset", wholeSeconds(v.reset))
+	h.Set("X-RateLimit-Limit", strconv.FormatInt(req.limit, 10))
+	h.Set("X-RateLimit-Remaining", strconv.FormatInt(req.remaining, 10))
+	h.Set("X-RateLimit-Reset", wholeSeconds(req.reset))
 	// Rounding up from the next nanosecond keeps it from looking like whole seconds.
-	ms := v.reset/time.Millisecond + 1
+	ms := req.reset/time.Millisecond + 1
 	h.Set("X-RateLimit-Reset-After", fmt.Sprintf("%d.%03d", ms/1000, ms%1000))
 }
 

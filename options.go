@@ -13,6 +13,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/throttle/throttle/internal/learn"
+	"github.com/throttle/throttle/internal/limit"
 	"github.com/throttle/throttle/quota"
 )
 
@@ -41,7 +42,7 @@ func (limiterOption) forLimiter()             {}
 
 type config struct {
 	given, givenGlobal []quota.Limit
-	limits, global     []*limit
+	limits, global     []*limit.Limit
 	maxQueue           int
 	maxWait            time.Duration
 	logger             *slog.Logger
@@ -58,11 +59,11 @@ type config struct {
 	maxAttempts    int
 	attemptTimeout time.Duration
 	backOff        func() backoff.BackOff
-	outer          *outerGate
+	rateGate       *rateGate
 	learning       learn.Config
 }
 
-func newConfig[O Option](options []O) (c config, err error) {
+func newConfig[O Option](options []O, use limit.Use) (c config, err error) {
 	c = config{maxQueue: defaultMaxQueue, maxWait: noMaxWait}
 	for i, o := range options {
 		if Option(o) == nil {
@@ -72,17 +73,18 @@ func newConfig[O Option](options []O) (c config, err error) {
 			return c, fmt.Errorf("throttle: %w", err)
 		}
 	}
-	if c.limits, err = newLimits(c.given, false); err != nil {
+	if c.limits, err = limit.New(c.given, use); err != nil {
 		return c, fmt.Errorf("throttle: WithLimits: %w", err)
 	}
-	if c.global, err = newLimits(c.givenGlobal, true); err != nil {
+	use.Global = true
+	if c.global, err = limit.New(c.givenGlobal, use); err != nil {
 		return c, fmt.Errorf("throttle: WithGlobalLimits: %w", err)
 	}
 	return c, nil
 }
 
-// must returns an error with the message unless ok.
-func must(ok bool, format string, args ...any) error {
+// errorUnless returns an error with the message, or nil if ok.
+func errorUnless(ok bool, format string, args ...any) error {
 	if ok {
 		return nil
 	}
@@ -120,7 +122,7 @@ func WithGlobalLimits(limits ...quota.Limit) LimiterOption {
 func WithMaxQueue(n int) LimiterOption {
 	return limiterOption(func(c *config) error {
 		c.maxQueue = n
-		return must(n >= 0, "WithMaxQueue: %d is negative", n)
+		return errorUnless(n >= 0, "WithMaxQueue: %d is negative", n)
 	})
 }
 
@@ -130,7 +132,7 @@ func WithMaxQueue(n int) LimiterOption {
 func WithMaxWait(d time.Duration) LimiterOption {
 	return limiterOption(func(c *config) error {
 		c.maxWait = d
-		return must(d >= 0, "WithMaxWait: %v is negative", d)
+		return errorUnless(d >= 0, "WithMaxWait: %v is negative", d)
 	})
 }
 
@@ -154,7 +156,7 @@ func WithHook(hook func(context.Context, Event)) LimiterOption {
 		} else {
 			c.hook = hook
 		}
-		return must(hook != nil, "WithHook: the hook is nil")
+		return errorUnless(hook != nil, "WithHook: the hook is nil")
 	})
 }
 
@@ -177,7 +179,7 @@ func WithStore(store quota.Store) LimiterOption {
 func WithBase(base http.RoundTripper) Option {
 	return option(func(c *config) error {
 		c.base = base
-		return must(!isNil(base), "WithBase: the RoundTripper is nil")
+		return errorUnless(!isNil(base), "WithBase: the RoundTripper is nil")
 	})
 }
 
@@ -187,7 +189,7 @@ func WithBase(base http.RoundTripper) Option {
 func WithScope(scope func(*http.Request) string) Option {
 	return option(func(c *config) error {
 		c.scope = scope
-		return must(scope != nil, "WithScope: the function is nil")
+		return errorUnless(scope != nil, "WithScope: the function is nil")
 	})
 }
 
@@ -197,7 +199,7 @@ func WithScope(scope func(*http.Request) string) Option {
 func WithMaxAttempts(n int) Option {
 	return option(func(c *config) error {
 		c.maxAttempts = n
-		return must(n >= 1, "WithMaxAttempts: %d is less than 1", n)
+		return errorUnless(n >= 1, "WithMaxAttempts: %d is less than 1", n)
 	})
 }
 
@@ -207,7 +209,7 @@ func WithMaxAttempts(n int) Option {
 func WithAttemptTimeout(d time.Duration) Option {
 	return option(func(c *config) error {
 		c.attemptTimeout = d
-		return must(d >= 0, "WithAttemptTimeout: %v is negative", d)
+		return errorUnless(d >= 0, "WithAttemptTimeout: %v is negative", d)
 	})
 }
 
@@ -217,7 +219,7 @@ func WithAttemptTimeout(d time.Duration) Option {
 func WithBackOff(newBackOff func() backoff.BackOff) Option {
 	return option(func(c *config) error {
 		c.backOff = newBackOff
-		return must(newBackOff != nil, "WithBackOff: the function is nil")
+		return errorUnless(newBackOff != nil, "WithBackOff: the function is nil")
 	})
 }
 
@@ -226,8 +228,8 @@ func WithBackOff(newBackOff func() backoff.BackOff) Option {
 // but for one that has reserved its token; all of them then share one lock.
 func WithRateLimiter(l *rate.Limiter) Option {
 	return option(func(c *config) error {
-		c.outer = &outerGate{limiter: l}
-		return must(l != nil, "WithRateLimiter: the limiter is nil")
+		c.rateGate = &rateGate{limiter: l}
+		return errorUnless(l != nil, "WithRateLimiter: the limiter is nil")
 	})
 }
 
@@ -246,6 +248,6 @@ func WithSpread() Option {
 func WithHeadroom(share float64) Option {
 	return option(func(c *config) error {
 		c.learning.Headroom = share
-		return must(share >= 0 && share < 1, "WithHeadroom: %v must be at least 0 and below 1", share)
+		return errorUnless(share >= 0 && share < 1, "WithHeadroom: %v must be at least 0 and below 1", share)
 	})
 }

@@ -3,120 +3,95 @@ package throttle
 import (
 	"context"
 	"time"
+
+	"github.com/throttle/throttle/internal/limit"
+	"github.com/throttle/throttle/internal/meter"
+	"github.com/throttle/throttle/internal/sched"
+	"github.com/throttle/throttle/internal/share"
 )
 
-// claim is one call's bid for room: waiting, then granted, then released; or
-// refused; or cancelled on the way. Its domain's lock guards it.
+// claim is one call's request for room, from its admission to the end of its
+// grant. The scheduler keeps its place, and its tenant's shard guards it.
 type claim struct {
-	// What a cancel touches comes first: in a long queue it is not in the cache.
-	domain     *domain
-	lane       *lane
-	prev, next *claim
-	wake       chan struct{}
-	load       load
-	deadline   int64 // the latest time to start, or never
-	queuedAt   int64 // when it last entered or left a lane
-	waited     time.Duration
-	shared     *sharedGrant
-	state      state
-	priority   Priority
-	byContext  bool // the deadline is the context's
-	requeued   bool // a store sent it back
-	asking     bool // the store has yet to answer
-	awaited    bool // and others wait for that answer
-	unattended bool // a reservation before its Wait, which alone asks the store
-
-	owner   *owner
-	trip    *trip // nil unless it is an HTTP call
-	attempt int
-	seq     uint64
-	arrived int64
-
-	// While it waits.
-	joined int64 // when it was queued, until its goroutine has taken note
-	hold   hold
-	notice hold  // a stall for its goroutine to announce
-	cause  error // why it was refused
-
-	// Once granted.
-	plan      *plan
-	due       int64
-	weight    int64 // the replicas, if it went while they divided the limits
-	marks     []int64
-	markSpace [6]int64
+	sched.Claim
+	tenant  *tenant
+	attempt int // of a transport's call, from 1
+	inStore storeState
 }
 
-type state uint8
-
-const (
-	idle state = iota
-	waiting
-	granted
-	refused
-	cancelled
-)
-
-// bound sets the claim's deadline from the context and the wait it has left.
-func (c *claim) bound(ctx context.Context, e *engine, now int64, maxWait time.Duration) {
-	c.deadline, c.byContext = never, false
-	if maxWait != noMaxWait {
-		c.deadline = plus(now, max(maxWait-c.waited, 0))
-	}
-	// At the deadline itself the context has ended.
-	if t, ok := ctx.Deadline(); ok && e.clock.at(t) <= c.deadline {
-		c.deadline, c.byContext = e.clock.at(t)-1, true
-	}
+// claimant is the front door's side of a claim, and the Owner of its sched.Claim.
+// A claim is its own claimant, unless a front door embeds it to do more.
+type claimant interface {
+	base() *claim
+	// willWait is called, without the lock, before the claim's goroutine blocks.
+	willWait()
+	// describe says whose claim it is, for a store.
+	describe(*share.Claim)
+	// storeRefused may complete the hold. It returns the lane to wait in.
+	storeRefused(now int64, a *share.Answer, h *meter.Hold) *sched.Lane
 }
 
-// canWait reports whether queueing the claim is an option at all.
-func (c *claim) canWait(now int64) bool { return c.deadline > now && c.domain.engine.maxQueue > 0 }
+func (c *claim) base() *claim             { return c }
+func (c *claim) willWait()                {}
+func (c *claim) describe(to *share.Claim) { to.Scope = c.tenant.name }
 
-func (c *claim) signal() {
-	select {
-	case c.wake <- struct{}{}:
-	default:
-	}
+func (c *claim) storeRefused(int64, *share.Answer, *meter.Hold) *sched.Lane { return c.Lane() }
+
+// start readies a zero claim.
+func (c *claim) start(owner claimant, t *tenant, load meter.Load, p Priority) {
+	c.Init(&t.Group, load, sched.Priority(p))
+	c.Owner, c.tenant = owner, t
 }
 
-func (c *claim) refuse(cause error, h hold) {
-	c.state, c.cause, c.hold = refused, cause, h
-	c.signal()
+// claimOf returns the claim that a gate is asked about.
+func claimOf(c *sched.Claim) *claim { return c.Owner.(claimant).base() }
+
+func (c *claim) claimant() claimant { return c.Owner.(claimant) }
+
+func (c *claim) engine() *engine { return c.tenant.shard.engine }
+
+// locked calls f under the claim's lock, with the time at which it got that.
+func (c *claim) locked(f func(now int64)) {
+	s := c.tenant.shard
+	s.Lock()
+	defer s.Unlock()
+	f(s.engine.clock.Now())
 }
 
-// releaseLocked ends a grant. The caller serves the domain.
-func (c *claim) releaseLocked(now int64, how ending) {
-	for i, g := range c.plan.gates {
-		g.release(now, c, c.marks[i], how)
-		c.domain.touch(g.stile().line)
+// admitLocked grants the claim, queues it or refuses it; acquire tells which. It
+// reports whether the lane granted it at once.
+func (c *claim) admitLocked(now int64, ln *sched.Lane) bool {
+	if h, exceeds := c.exceeds(ln); exceeds {
+		c.Refuse(now, ErrCostTooHigh, h)
+		return false
 	}
-	c.state = idle
+	return ln.Admit(now, &c.Claim)
+}
+
+// exceeds names a limit of the lane that c could not pass even if nothing were spent.
+func (c *claim) exceeds(ln *sched.Lane) (meter.Hold, bool) {
+	for g := range limit.Among(ln.Gates()) {
+		if !g.Fits(c.Load(), c.Priority()) {
+			return meter.Hold{Reason: meter.ReasonLimit, Limit: g.Label}, true
+		}
+	}
+	return meter.Hold{}, false
 }
 
 // end takes the claim out of the queue, or releases its grant.
-func (c *claim) end(ctx context.Context, how ending) {
-	c.domain.Lock()
-	shared := c.endLocked(how)
-	c.domain.Unlock()
-	shared.settle(ctx, c, settlement{Unsent: how == unsent})
+func (c *claim) end(ctx context.Context, how sched.Ending) {
+	c.endAs(ctx, func() sched.Ending { return how })
 }
 
-// endLocked returns what is left to settle with the store.
-func (c *claim) endLocked(how ending) *sharedGrant {
-	now := c.domain.engine.clock.now()
-	switch c.state {
-	case waiting:
-		c.lane.withdraw(now, c)
-	case granted:
-		c.releaseLocked(now, how)
-	default:
-		return nil
-	}
-	c.state = cancelled
-	c.signal()
-	c.domain.serve(now)
-	shared := c.shared
-	c.shared = nil
-	return shared
+// endAs is end for an ending that must be chosen under the lock.
+func (c *claim) endAs(ctx context.Context, choose func() sched.Ending) {
+	var how sched.Ending
+	var shared *sharedGrant
+	c.locked(func(now int64) {
+		how, shared = choose(), c.takeSharedGrant()
+		c.Cancel(now, how)
+	})
+	shared.settle(ctx, c.engine(), share.Settlement{Unsent: how == sched.Unused})
 }
 
 // Reservation is a place in a [Limiter]'s queue, and then the room it was
@@ -125,7 +100,7 @@ type Reservation struct {
 	ctx  context.Context
 	stop func() bool // ends the watch on ctx
 
-	// Guarded by the domain's lock.
+	// Guarded by the claim's lock.
 	waiting, ended, permitted bool
 	claim                     claim
 	err                       error
@@ -136,20 +111,19 @@ type Reservation struct {
 // An error is the context's, context.Canceled after [Reservation.Cancel], or an
 // [*Error]. Later calls return what the first did.
 func (r *Reservation) Wait() error {
-	d := r.claim.domain
-	d.Lock()
-	first, ended := !r.waiting, r.ended
-	r.claim.unattended = false
-	if r.waiting = true; !first && !ended && r.others == nil {
-		r.others = make(chan struct{})
-	}
-	others := r.others
-	d.Unlock()
+	var first, ended bool
+	r.claim.tenant.shard.Do(func() {
+		first, ended = !r.waiting, r.ended
+		r.waiting, r.claim.inStore.unattended = true, false
+		if !first && !ended && r.others == nil {
+			r.others = make(chan struct{})
+		}
+	})
 	switch {
 	case first:
 		r.wait()
 	case !ended:
-		<-others
+		<-r.others
 	}
 	return r.err
 }
@@ -157,30 +131,27 @@ func (r *Reservation) Wait() error {
 func (r *Reservation) wait() {
 	err := context.Canceled // stands if a hook panics
 	defer func() {
-		if r.conclude(err) {
-			r.claim.domain.engine.allowedEvent(r.ctx, r.claim.owner.name)
+		r.claim.tenant.shard.Do(func() { r.concludeLocked(err) })
+		if r.permitted {
+			r.claim.engine().allowedEvent(r.ctx, r.claim.tenant.name)
 		}
 	}()
 	r.stop()
 	err = r.claim.acquire(r.ctx)
 }
 
-// conclude settles the end of the wait against a Cancel, and reports success.
-func (r *Reservation) conclude(err error) bool {
-	d := r.claim.domain
-	d.Lock()
-	defer d.Unlock()
-	if err == nil && r.claim.state != granted {
+// concludeLocked settles the end of the wait against a Cancel.
+func (r *Reservation) concludeLocked(err error) {
+	if err == nil && !r.claim.Granted() {
 		err = context.Canceled
 	}
 	r.err, r.ended, r.permitted = err, true, err == nil
 	if r.permitted || isRefusal(err) {
-		d.count(int(min(r.claim.load.Cost, 1)), r.permitted)
+		r.claim.tenant.shard.count(int(min(r.claim.Load().Cost, 1)), r.permitted)
 	}
 	if r.others != nil {
 		close(r.others)
 	}
-	return r.permitted
 }
 
 // Cancel ends the reservation, and is always right to defer. Until Wait has
@@ -194,30 +165,18 @@ func (r *Reservation) Cancel() {
 }
 
 func (r *Reservation) cancel() {
-	c, how := &r.claim, unsent
-	c.domain.Lock()
-	if r.permitted {
-		how = done
-	}
-	shared := c.endLocked(how)
-	c.domain.Unlock()
-	shared.settle(r.ctx, c, settlement{Unsent: how == unsent})
+	r.claim.endAs(r.ctx, func() sched.Ending {
+		if r.permitted {
+			return sched.Done
+		}
+		return sched.Unused
+	})
 }
 
 // Estimate guesses how long Wait will block from now, by the limits and the
 // cost queued ahead. It is 0 once the reservation has left the queue, and also
 // when only a concurrency limit holds it.
-func (r *Reservation) Estimate() time.Duration {
-	c := &r.claim
-	c.domain.Lock()
-	defer c.domain.Unlock()
-	if c.state != waiting {
-		return 0
-	}
-	now := c.domain.engine.clock.now()
-	until := c.lane.estimate(now, c, c.lane.ahead(c), false).until
-	if c.lane.place.index > 0 && !c.hold.guess {
-		until = max(until, c.hold.until) // other keys have their turns first
-	}
-	return time.Duration(max(until-now, 0))
+func (r *Reservation) Estimate() (wait time.Duration) {
+	r.claim.locked(func(now int64) { wait = time.Duration(max(r.claim.Estimate(now)-now, 0)) })
+	return wait
 }

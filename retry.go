@@ -14,18 +14,13 @@ import (
 	"github.com/hashicorp/go-retryablehttp"
 
 	"github.com/throttle/throttle/internal/learn"
-	"github.com/throttle/throttle/internal/spool"
+	"github.com/throttle/throttle/internal/sched"
 	"github.com/throttle/throttle/providers"
 )
 
 const (
 	defaultAttempts, defaultFailures = 8, 4
 	defaultBase, defaultCap          = 500 * time.Millisecond, 30 * time.Second
-
-	// maxReplyBuffer is the largest reply that is kept while its call is retried.
-	maxReplyBuffer = 1 << 20
-	// replyPatience is how long such a reply's body may take.
-	replyPatience = 10 * time.Second
 )
 
 // retryBudget is the retries after failures that a scope can afford. Each call
@@ -49,7 +44,7 @@ type retryState struct {
 // attempt that has just ended.
 func (c *call) countAttempt(now int64, change *learn.Change, budget *retryBudget) {
 	r, most := &c.retry, c.transport.maxAttempts
-	if c.claim.attempt == 1 {
+	if c.attempt == 1 {
 		*budget = min(*budget+earnedPerCall, maxBudget)
 	}
 	if !r.again {
@@ -60,15 +55,15 @@ func (c *call) countAttempt(now int64, change *learn.Change, budget *retryBudget
 		if !change.LostRace {
 			r.refusals++
 		}
-		keepsPlace := most == 0 && change.Hopeful && now-r.refusedSince < maxStall
-		r.again = keepsPlace || c.claim.attempt < cmp.Or(most, defaultAttempts)
+		keepsPlace := most == 0 && change.Hopeful && now-r.refusedSince < sched.MaxStall
+		r.again = keepsPlace || c.attempt < cmp.Or(most, defaultAttempts)
 		return
 	}
 	if c.overloaded() {
 		r.failures++
 	}
 	// Refusals that the call has outlasted do not use up its default attempts.
-	r.again = r.failures < cmp.Or(most, defaultFailures) && c.claim.attempt < cmp.Or(most, defaultAttempts+r.refusals)
+	r.again = r.failures < cmp.Or(most, defaultFailures) && c.attempt < cmp.Or(most, defaultAttempts+r.refusals)
 	// A pause that began while the attempt was out keeps its retry from adding load.
 	if excused := c.verdict.Wait > 0 && change.WasPaused; r.again && c.overloaded() && !excused {
 		if r.again = *budget >= 1; r.again {
@@ -89,7 +84,7 @@ func (c *call) idempotent() bool {
 	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete:
 		return true
 	}
-	return c.trip.route.Idempotent || hasIdempotencyKey(c.req.Header)
+	return c.route.Idempotent || hasIdempotencyKey(c.req.Header)
 }
 
 // hasIdempotencyKey ignores case, as generated clients fill the map directly.
@@ -157,23 +152,4 @@ func (c *call) planRetry() (delay time.Duration, again bool) {
 	default:
 		return max(c.retry.delay, jitterAbove(v.Wait)), true
 	}
-}
-
-// keepReply reads the reply into memory, which frees its connection and lets the
-// caller have it if no later attempt is made. It reports whether it all fitted.
-func (c *call) keepReply() bool {
-	if c.resp == nil || c.resp.Body == http.NoBody {
-		return true
-	}
-	if c.resp.ContentLength > maxReplyBuffer {
-		return false
-	}
-	s := spool.New(c.resp.Body, maxReplyBuffer)
-	c.resp.Body = s.Reader()
-	return s.Wait(c.ctx, replyPatience)
-}
-
-func (c *call) sleep(delay time.Duration) error {
-	now := c.transport.clock.now()
-	return c.pause(now, hold{until: plus(now, delay), reason: ReasonBackoff})
 }

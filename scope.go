@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/throttle/throttle/internal/learn"
+	"github.com/throttle/throttle/internal/limit"
+	"github.com/throttle/throttle/internal/sched"
 	"github.com/throttle/throttle/internal/shard"
 	"github.com/throttle/throttle/providers"
 )
@@ -22,16 +24,15 @@ const (
 
 // scope is all that a transport knows about one owner of quota.
 type scope struct {
-	owner
+	tenant
 	transport *Transport
-	domain    *domain
 	api       *api
 	storeKey  string
 
-	lanes   shard.Map[string, *routeLane]
-	limits  shard.Map[providers.Draw, *limitGate]
+	lanes   shard.Map[shard.Key, *routeLane]
+	limits  shard.Map[providers.Draw, *routeLimit]
 	quotas  shard.Map[quotaName, *learnGate]
-	always  []*limitGate
+	always  []*limit.Gate
 	whole   learnGate         // for refusals that concern every call
 	aliases map[string]string // Route.Endpoint to Verdict.Quota
 	atlas   atlas
@@ -42,43 +43,47 @@ type quotaName struct{ name, key string }
 
 // routeLane is the lane of the requests that draw on the same limits and quota.
 type routeLane struct {
-	lane
+	sched.Lane
 	quota    *learnGate
-	limits   []*limitGate
+	limits   []*routeLimit
 	calls    int // under way: waiting, in flight or between attempts
 	lastUsed int64
 }
 
-// lockScope returns the scope, with its domain locked.
-func (t *Transport) lockScope(now int64, a *api, id providers.Scope) *scope {
-	if t.sweep.Due(now) {
-		t.sweep.Sweep(now, func(i int) { t.forget(now, i) })
-	}
-	// Only the hash is kept. Were two ever equal, they would merely share limits.
-	const odd = 0x9e3779b97f4a7c15
-	key := shard.Key(a.index)
-	for _, part := range [...]string{id.Host, id.Credential, id.Account} {
-		key = key*odd + shard.KeyOf(part)
-	}
+// routeLimit is one instance of a limit that routes draw on.
+type routeLimit struct {
+	limit.Gate
+	lanes int // that draw on it
+	// superseded is set for a preset's guess once replies report the real quota.
+	superseded bool
+}
+
+// scopeKey stands for a scope's identity, which is not kept. Were the keys of two
+// scopes ever equal, they would merely share limits.
+func scopeKey(a *api, id providers.Scope) shard.Key {
+	return shard.Key(a.index).And(id.Host).And(id.Credential).And(id.Account)
+}
+
+// scopeFor returns a scope, making it if need be. The caller holds the key's lock.
+func (t *Transport) scopeFor(key shard.Key, a *api, id providers.Scope) *scope {
 	i := key.Shard()
-	t.domains[i].Lock()
-	s := t.shards[i].Get(key)
+	s := t.scopes[i].Get(key)
 	if s == nil {
-		s = t.newScope(t.domains[i], a, id)
-		t.shards[i].Put(key, s)
+		s = t.newScope(t.shards[i], a, id)
+		t.scopes[i].Put(key, s)
 	}
 	return s
 }
 
-func (t *Transport) newScope(d *domain, a *api, id providers.Scope) *scope {
-	s := &scope{transport: t, domain: d, api: a, always: regate(0, nil, a.always), budget: initialBudget}
+func (t *Transport) newScope(sh *engineShard, a *api, id providers.Scope) *scope {
+	s := &scope{tenant: sh.newTenant(), transport: t, api: a, always: limit.NewGates(a.always), budget: initialBudget}
 	s.whole = learnGate{Learner: learn.New(&t.learning), clock: &t.clock, whole: true}
 
 	secret := id.Credential
 	if id.Account != "" {
 		secret += "\x00" + id.Account
 	}
-	s.name = printable(id.Host)
+	s.provider, s.name = a.Name, printable(id.Host)
 	if secret != "" {
 		s.name = strings.TrimPrefix(s.name+"/"+fingerprint(secret), "/")
 	}
@@ -101,18 +106,18 @@ func printable(text string) string {
 }
 
 // quotaOf names the learned state that a request is subject to.
-func (s *scope) quotaOf(t *trip) quotaName {
+func (s *scope) quotaOf(c *call) quotaName {
 	if s.api.Route == nil {
-		return quotaName{key: s.atlas.home(t.path)}
+		return quotaName{key: s.atlas.home(c.path)}
 	}
-	if name, ok := s.aliases[t.route.Endpoint]; ok {
+	if name, ok := s.aliases[c.route.Endpoint]; ok {
 		// A probe that left under the old name is still out: its reply moves the rest.
-		to, old := quotaName{name, t.route.QuotaKey}, s.quotas.Get(quotaName{t.route.Quota, t.route.QuotaKey})
+		to, old := quotaName{name, c.route.QuotaKey}, s.quotas.Get(quotaName{c.route.Quota, c.route.QuotaKey})
 		if old == nil || !old.Busy() || s.quotas.Get(to) != nil {
 			return to
 		}
 	}
-	return quotaName{t.route.Quota, t.route.QuotaKey}
+	return quotaName{c.route.Quota, c.route.QuotaKey}
 }
 
 // alias notes the quota that the server charges an endpoint to.
@@ -136,108 +141,132 @@ func (s *scope) quota(name quotaName) *learnGate {
 	return g
 }
 
-// laneOf returns the lane of a request whose draws are known to be valid.
-func (s *scope) laneOf(t *trip) *routeLane {
-	name := s.quotaOf(t)
-	key := append(append(append(make([]byte, 0, 256), name.name...), 0), name.key...)
-	for _, d := range t.route.Limits {
-		key = append(append(append(append(key, 0), d.Name...), 0), d.Key...)
+// laneOf returns the lane that a request belongs in now. It fails only for a
+// route that draws on an unknown limit, and so never once it has succeeded.
+func (s *scope) laneOf(c *call) (*routeLane, error) {
+	name := s.quotaOf(c)
+	text := append(append(append(make([]byte, 0, 256), name.name...), 0), name.key...)
+	for _, d := range c.route.Limits {
+		text = append(append(append(append(text, 0), d.Name...), 0), d.Key...)
 	}
-	if ln := s.lanes.All()[string(key)]; ln != nil {
-		return ln
+	key := shard.KeyOfBytes(text)
+	if ln := s.lanes.Get(key); ln != nil {
+		return ln, nil
 	}
 
-	ln := &routeLane{lane: lane{domain: s.domain, owner: &s.owner}, quota: s.quota(name)}
-	for _, d := range t.route.Limits {
-		g, l := s.limits.Get(d), s.api.named[d.Name]
+	ln := &routeLane{quota: s.quota(name)}
+	for _, d := range c.route.Limits {
+		l := s.api.named[d.Name]
 		if l == nil {
-			t.err = fmt.Errorf("throttle: provider %q routes a request to limit %q, which it does not declare", s.api.Name, d.Name)
-			return nil
+			return nil, fmt.Errorf("throttle: provider %q routes a request to limit %q, which it does not declare", s.api.Name, d.Name)
 		}
-		if g == nil {
-			g = &limitGate{limit: l, key: strings.Clone(d.Key)}
-			s.limits.Put(providers.Draw{Name: l.Name, Key: g.key}, g)
-		}
-		if !slices.Contains(ln.limits, g) {
+		if g := s.limit(l, d.Key); !slices.Contains(ln.limits, g) {
 			ln.limits = append(ln.limits, g)
 		}
 	}
-	ln.plan = s.planFor(ln)
-	s.lanes.Put(string(key), ln)
-	return ln
+	ln.Lane = sched.NewLane(&s.Group, s.gatesFor(ln))
+	ln.countUse(1)
+	s.lanes.Put(key, ln)
+	return ln, nil
 }
 
-func (s *scope) planFor(ln *routeLane) *plan {
-	return newPlan(&s.transport.engine, []gate{&s.whole, ln.quota}, slices.Concat(ln.limits, s.always, s.transport.globalGates))
+func (s *scope) limit(l *limit.Limit, key string) *routeLimit {
+	g := s.limits.Get(providers.Draw{Name: l.Name, Key: key})
+	if g == nil {
+		g = &routeLimit{Gate: limit.Gate{Limit: l, Key: strings.Clone(key)}}
+		s.limits.Put(providers.Draw{Name: l.Name, Key: g.Key}, g)
+	}
+	return g
+}
+
+// countUse keeps the lane's quota and limits from being forgotten before it is.
+func (ln *routeLane) countUse(n int) {
+	ln.quota.lanes += n
+	for _, g := range ln.limits {
+		g.lanes += n
+	}
+}
+
+func (s *scope) gatesFor(ln *routeLane) []sched.Gate {
+	var limits []*limit.Gate
+	for _, g := range ln.limits {
+		if !g.superseded {
+			limits = append(limits, &g.Gate)
+		}
+	}
+	return s.transport.gatesFor([]sched.Gate{&s.whole, ln.quota}, append(limits, s.always...))
 }
 
 // join makes the lane that a request now belongs in its lane.
-func (s *scope) join(t *trip) *routeLane {
-	ln := s.laneOf(t)
-	if ln != nil && ln != t.lane {
-		if t.lane != nil {
-			t.lane.calls--
+func (s *scope) join(c *call) error {
+	ln, err := s.laneOf(c)
+	if err == nil && ln != c.lane {
+		if c.lane != nil {
+			c.lane.calls--
 		}
-		t.lane = ln
+		c.lane = ln
 		ln.calls++
 	}
-	return ln
+	return err
+}
+
+// chooseLane sets the lane for the call's next attempt.
+func (c *call) chooseLane(now int64) error {
+	s := c.scope
+	if err := s.join(c); err != nil || !s.atlas.scout(now, c) {
+		return err
+	}
+	s.regroup(now)
+	return s.join(c)
 }
 
 // regroup moves the waiters that replies have shown to belong in another lane.
 func (s *scope) regroup(now int64) {
-	for _, from := range slices.Clone(s.busy) {
-		if from.size == 0 {
-			continue
-		}
-		from.each(func(c *claim) {
-			if to := &s.join(c.trip).lane; to != from {
-				from.remove(now, c)
-				to.insert(c)
-			}
-		})
-		if from.size == 0 {
-			from.advance(now)
+	for waiter := range s.Waiters() {
+		if c := callOf(waiter); s.join(c) == nil {
+			waiter.Move(now, &c.lane.Lane)
 		}
 	}
-	s.reconsider(now)
+	s.Reconsider()
 }
 
-// outrank drops a preset's limit of the name that a reply has reported.
-func (s *scope) outrank(now int64, p *plan, name string) {
-	for _, g := range p.limits {
-		if !g.preset || g.Name != name || g.outranked {
+// dropPreset stops holding calls to a preset's limit, if a lane has one of the name
+// that a reply has reported.
+func (s *scope) dropPreset(now int64, of *routeLane, name string) {
+	for _, g := range of.limits {
+		if !g.Preset || g.Name != name || g.superseded {
 			continue
 		}
-		g.outranked = true
+		g.superseded = true
 		for _, ln := range s.lanes.All() {
 			if slices.Contains(ln.limits, g) {
-				ln.replan(now, s.planFor(ln))
-				ln.advance(now)
+				regate(now, &ln.Lane, s.gatesFor(ln))
 			}
 		}
 	}
 }
 
-// forget sweeps one shard.
-func (t *Transport) forget(now int64, i int) {
-	t.domains[i].Lock()
-	defer t.domains[i].Unlock()
-	t.shards[i].Sweep(func(_ shard.Key, s *scope) bool { return s.forget(now) })
+// sweepScopes forgets what is idle in the shards whose turn has come.
+func (t *Transport) sweepScopes(now int64) {
+	if !t.sweep.Due(now) {
+		return
+	}
+	t.sweep.Sweep(now, func(i int) {
+		t.shards[i].Do(func() { t.scopes[i].Sweep(func(s *scope) bool { return s.forget(now) }) })
+	})
 }
 
 // forget drops what is idle and has no pause or unexpired spending, and reports
 // whether that was everything.
 func (s *scope) forget(now int64) bool {
-	s.lanes.Sweep(func(_ string, ln *routeLane) bool { return ln.calls == 0 && ln.lastUsed <= now-scopeGrace })
-	for _, ln := range s.lanes.All() {
-		ln.quota.swept = now
-		for _, g := range ln.limits {
-			g.swept = now
+	s.lanes.Sweep(func(ln *routeLane) bool {
+		idle := ln.calls == 0 && ln.lastUsed <= now-scopeGrace
+		if idle {
+			ln.countUse(-1)
 		}
-	}
-	s.quotas.Sweep(func(_ quotaName, g *learnGate) bool { return g.swept != now && g.rested(now) })
-	s.limits.Sweep(func(_ providers.Draw, g *limitGate) bool { return g.swept != now && g.rested(now) })
-	return len(s.lanes.All())+len(s.quotas.All())+len(s.limits.All()) == 0 && s.whole.rested(now) &&
-		!slices.ContainsFunc(s.always, func(g *limitGate) bool { return !g.rested(now) })
+		return idle
+	})
+	s.quotas.Sweep(func(g *learnGate) bool { return g.lanes == 0 && g.rested(now) })
+	s.limits.Sweep(func(g *routeLimit) bool { return g.lanes == 0 && g.Rested(now) })
+	return s.lanes.Len()+s.quotas.Len()+s.limits.Len() == 0 && s.whole.rested(now) && allRested(s.always, now)
 }

@@ -7,6 +7,9 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"sync/atomic"
+
+	"github.com/throttle/throttle/internal/limit"
+	"github.com/throttle/throttle/internal/sched"
 )
 
 var errNoResponse = errors.New("throttle: the base transport returned neither a response nor an error")
@@ -14,12 +17,10 @@ var errNoResponse = errors.New("throttle: the base transport returned neither a 
 // send makes one attempt.
 func (c *call) send() {
 	t, req, ctx := c.transport, c.next, c.ctx
-	if c.resp != nil {
-		c.resp.Body.Close()
-	}
-	c.resp, c.err, c.next, c.bodyOpen = nil, nil, nil, false
+	c.dropReply()
+	c.err, c.next, c.bodyOpen = nil, nil, false
 	t.sent.Add(1)
-	if c.claim.attempt > 1 {
+	if c.attempt > 1 {
 		t.retried.Add(1)
 	}
 	if c.settings.stats != nil {
@@ -35,9 +36,9 @@ func (c *call) send() {
 			}
 		}()
 	}
-	var w *wire
+	var w *connWatch
 	if !c.idempotent() {
-		w = new(wire)
+		w = new(connWatch)
 		ctx = w.watch(ctx)
 	}
 	if cancel != nil || w != nil {
@@ -79,10 +80,10 @@ func handOver(base http.RoundTripper, req *http.Request) (*http.Response, error)
 	return resp, err
 }
 
-// wire watches whether a request that is not safe to repeat gets a connection.
-type wire struct{ asked, connected atomic.Bool }
+// connWatch watches whether a request that is not safe to repeat gets a connection.
+type connWatch struct{ asked, connected atomic.Bool }
 
-func (w *wire) watch(ctx context.Context) context.Context {
+func (w *connWatch) watch(ctx context.Context) context.Context {
 	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GetConn: func(string) { w.asked.Store(true) },
 		GotConn: func(httptrace.GotConnInfo) { w.connected.Store(true) },
@@ -91,7 +92,7 @@ func (w *wire) watch(ctx context.Context) context.Context {
 
 // neverLeft reports whether the failed request surely did not reach the server. A
 // dial error alone is no proof: net/http may have been sending it a second time.
-func (w *wire) neverLeft(err error) bool {
+func (w *connWatch) neverLeft(err error) bool {
 	if w == nil || w.connected.Load() {
 		return false
 	}
@@ -100,13 +101,13 @@ func (w *wire) neverLeft(err error) bool {
 }
 
 // ending says how the attempt's claim is to be released.
-func (c *call) ending() ending {
+func (c *call) ending() sched.Ending {
 	switch {
 	case c.neverLeft:
-		return unsent
-	case c.resp != nil && c.claim.plan.holdsBody:
-		return replied
+		return sched.Unused
+	case c.resp != nil && anyLimit(c.Gates(), func(g *limit.Gate) bool { return g.UntilClose }):
+		return sched.Open
 	default:
-		return done
+		return sched.Done
 	}
 }

@@ -6,6 +6,11 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/throttle/throttle/internal/bucket"
+	"github.com/throttle/throttle/internal/clock"
+	"github.com/throttle/throttle/internal/meter"
+	"github.com/throttle/throttle/internal/sched"
 )
 
 // TokenLimiter is the methods that *rate.Limiter and [*RateLimiter] share: all
@@ -40,81 +45,73 @@ var _, _ TokenLimiter = (*RateLimiter)(nil), (*rate.Limiter)(nil)
 // It is safe for concurrent use. As there, its queue has no bound, and the zero
 // RateLimiter has a rate and a burst of 0.
 type RateLimiter struct {
-	domain domain
-	bucket bucket
-	lane   lane
-	owner  owner
-	clock  *clock
+	shard  engineShard
+	bucket bucket.Bucket
+	lane   sched.Lane
+	tenant tenant
+	clock  *clock.Clock
 	made   bool // by NewRateLimiter, so clock can be read without the lock
 }
 
 // NewRateLimiter returns a full bucket of b tokens that gains r a second.
 func NewRateLimiter(r rate.Limit, b int) *RateLimiter {
-	l := &RateLimiter{bucket: bucket{limit: r, burst: b, tokens: float64(b)}, made: true}
-	l.start()
+	l := &RateLimiter{made: true}
+	l.start(r, b)
 	return l
 }
 
-func (l *RateLimiter) start() {
+func (l *RateLimiter) start(r rate.Limit, b int) {
 	e := &engine{config: config{maxQueue: math.MaxInt, patient: true, label: func(string) string { return "" }}}
-	e.clock.start()
-	l.domain.engine, l.clock = e, &e.clock
-	l.bucket.last = l.clock.instant(time.Time{})
-	l.bucket.lastEvent = l.bucket.last
-	l.lane = lane{domain: &l.domain, owner: &l.owner, plan: &plan{gates: []gate{&l.bucket}}}
+	e.clock.Start()
+	l.shard.start(e)
+	l.clock, l.tenant = &e.clock, l.shard.newTenant()
+	l.bucket.Start(l.clock, r, b)
+	l.lane = sched.NewLane(&l.tenant.Group, []sched.Gate{&l.bucket})
 }
 
-// lock also starts a zero RateLimiter.
-func (l *RateLimiter) lock() {
-	l.domain.Lock()
+// locked calls f under the lock. It also starts a zero RateLimiter.
+func (l *RateLimiter) locked(f func(*bucket.Bucket)) {
+	l.shard.Lock()
+	defer l.shard.Unlock()
 	if l.clock == nil {
-		l.start()
+		l.start(0, 0)
 	}
+	f(&l.bucket)
 }
 
 // Allow reports whether one event may happen now, and if so spends a token.
 func (l *RateLimiter) Allow() bool {
-	var now instant
-	if l.made {
-		now.ns = l.clock.now() // most of the work, so not under the lock
+	if !l.made {
+		return l.AllowN(time.Now(), 1)
 	}
-	l.lock()
-	ok, decided := l.bucket.takeOne(now)
-	if !decided {
-		ok = l.allowLocked(instant{ns: l.clock.now()}, 1)
+	now := l.clock.Now() // most of the work, so not under the lock
+	l.shard.Lock()
+	defer l.shard.Unlock()
+	if l.lane.Len() == 0 {
+		if ok, decided := l.bucket.AllowOne(now); decided {
+			return ok
+		}
 	}
-	l.domain.Unlock()
-	return ok
+	return l.allowLocked(bucket.ByClock(l.clock.Now()), 1)
 }
 
 // AllowN reports whether n events may happen at time t, and if so spends n tokens.
 func (l *RateLimiter) AllowN(t time.Time, n int) bool {
-	l.lock()
-	defer l.domain.Unlock()
-	return l.allowLocked(l.clock.instant(t), n)
+	var ok bool
+	l.locked(func(b *bucket.Bucket) { ok = l.allowLocked(b.At(t), n) })
+	return ok
 }
 
-func (l *RateLimiter) allowLocked(at instant, n int) bool {
-	b := &l.bucket
-	if b.limit >= rate.Inf {
-		return true
-	}
-	queued := l.queued()
-	spare := b.level(at, queued) - float64(n)
-	if n > b.burst || spare < 0 && b.timeFor(-spare) > 0 {
-		return false
-	}
-	b.tokens, b.last, b.lastEvent = spare+queued, at, at
-	if l.lane.size > 0 {
+func (l *RateLimiter) allowLocked(at bucket.Instant, n int) bool {
+	ok := l.bucket.Allow(at, n, l.owed())
+	if ok {
 		l.rescheduleLocked()
 	}
-	return true
+	return ok
 }
 
-// queued is the tokens that waiters will take.
-func (l *RateLimiter) queued() float64 {
-	return float64(l.lane.queues[PriorityNormal.index()].load.Cost)
-}
+// owed is the tokens that waiters will take.
+func (l *RateLimiter) owed() float64 { return float64(l.lane.Load().Cost) }
 
 // Wait is WaitN(ctx, 1).
 func (l *RateLimiter) Wait(ctx context.Context) error { return l.WaitN(ctx, 1) }
@@ -122,31 +119,33 @@ func (l *RateLimiter) Wait(ctx context.Context) error { return l.WaitN(ctx, 1) }
 // WaitN blocks until n events may happen. It fails at once if n exceeds the
 // burst, or if the wait would outlast the context's deadline.
 func (l *RateLimiter) WaitN(ctx context.Context, n int) error {
-	l.lock()
-	now := l.clock.now()
-	switch {
-	case l.bucket.exceeds(int64(n)):
-		l.domain.Unlock()
-		return &Error{Reason: ReasonLimit, Limit: "burst", cause: ErrCostTooHigh}
-	case ctx.Err() != nil:
-		l.domain.Unlock()
-		return ctx.Err()
-	case l.allowLocked(instant{ns: now}, n):
-		l.domain.Unlock()
-		return nil
+	var c *claim
+	var err error
+	l.locked(func(b *bucket.Bucket) {
+		switch now := l.clock.Now(); {
+		case b.Exceeds(n):
+			err = &Error{Reason: ReasonLimit, Limit: "burst", cause: ErrCostTooHigh}
+		case ctx.Err() != nil:
+			err = ctx.Err()
+		case !l.allowLocked(bucket.ByClock(now), n):
+			if c = l.queueLocked(ctx, now, n); c.Waiting() {
+				b.Promise(bucket.ByClock(c.Hold().Until))
+			}
+		}
+	})
+	if c == nil {
+		return err
 	}
-	c := l.newClaim(n)
-	c.bound(ctx, l.domain.engine, now, noMaxWait)
-	l.lane.admit(now, c)
-	if c.state == waiting {
-		l.bucket.lastEvent = instant{ns: c.hold.until}
-	}
-	l.domain.Unlock()
 	return c.acquire(ctx)
 }
 
-func (l *RateLimiter) newClaim(n int) *claim {
-	return &claim{domain: &l.domain, owner: &l.owner, load: load{Calls: 1, Cost: int64(n)}, deadline: never}
+// queueLocked admits a claim for n tokens.
+func (l *RateLimiter) queueLocked(ctx context.Context, now int64, n int) *claim {
+	c := new(claim)
+	c.start(c, &l.tenant, meter.Load{Calls: 1, Cost: int64(n)}, PriorityNormal)
+	c.Bound(ctx, now, noMaxWait)
+	c.admitLocked(now, &l.lane)
+	return c
 }
 
 // Reserve is ReserveN(time.Now(), 1).
@@ -155,41 +154,41 @@ func (l *RateLimiter) Reserve() *RateReservation { return l.ReserveN(time.Now(),
 // ReserveN spends n tokens in advance, and says how long after t the events may
 // happen. The reservation is not OK if n exceeds the burst.
 func (l *RateLimiter) ReserveN(t time.Time, n int) *RateReservation {
-	l.lock()
-	defer l.domain.Unlock()
-	b, at := &l.bucket, l.clock.instant(t)
-	if b.limit >= rate.Inf {
-		return &RateReservation{ok: true, limiter: l, tokens: n, actAt: t}
-	}
-	if n > b.burst {
-		return &RateReservation{}
-	}
-	spare := b.level(at, l.queued()) - float64(n)
-	delay := b.timeFor(-spare)
-	r := &RateReservation{ok: true, limiter: l, tokens: n, limit: b.limit, actAt: t.Add(delay)}
-	if l.lane.size > 0 && delay > 0 {
-		// Charging now would delay those who wait, so it pays when its turn comes.
-		r.claim = l.newClaim(n)
-		l.lane.admit(l.clock.now(), r.claim)
-	} else {
-		b.tokens, b.last = spare+l.queued(), at
-	}
-	b.lastEvent = l.clock.instant(r.actAt)
+	r := new(RateReservation)
+	l.locked(func(b *bucket.Bucket) {
+		if b.Exceeds(n) {
+			return
+		}
+		*r = RateReservation{ok: true, limiter: l, tokens: n, actAt: t}
+		if b.Unlimited() {
+			return
+		}
+		at := b.At(t)
+		delay := b.Delay(at, n, l.owed())
+		r.limit, r.actAt = b.Limit(), t.Add(delay)
+		if l.lane.Len() > 0 && delay > 0 {
+			// Charging now would delay those who wait, so it pays when its turn comes.
+			r.claim = l.queueLocked(context.Background(), l.clock.Now(), n)
+		} else {
+			b.Spend(at, n, l.owed())
+		}
+		b.Promise(b.At(r.actAt))
+	})
 	return r
 }
 
 // Limit returns the tokens gained each second.
 func (l *RateLimiter) Limit() rate.Limit {
-	l.lock()
-	defer l.domain.Unlock()
-	return l.bucket.limit
+	var limit rate.Limit
+	l.locked(func(b *bucket.Bucket) { limit = b.Limit() })
+	return limit
 }
 
 // Burst returns the size of the bucket.
 func (l *RateLimiter) Burst() int {
-	l.lock()
-	defer l.domain.Unlock()
-	return l.bucket.burst
+	var burst int
+	l.locked(func(b *bucket.Bucket) { burst = b.Burst() })
+	return burst
 }
 
 // Tokens is TokensAt(time.Now()).
@@ -198,9 +197,9 @@ func (l *RateLimiter) Tokens() float64 { return l.TokensAt(time.Now()) }
 // TokensAt returns the tokens available at time t. It is negative while
 // reservations or waiters are owed some.
 func (l *RateLimiter) TokensAt(t time.Time) float64 {
-	l.lock()
-	defer l.domain.Unlock()
-	return l.bucket.level(l.clock.instant(t), l.queued())
+	var tokens float64
+	l.locked(func(b *bucket.Bucket) { tokens = b.Level(b.At(t), l.owed()) })
+	return tokens
 }
 
 // SetLimit is SetLimitAt(time.Now(), limit).
@@ -208,7 +207,10 @@ func (l *RateLimiter) SetLimit(limit rate.Limit) { l.SetLimitAt(time.Now(), limi
 
 // SetLimitAt changes the rate from time t on, for those who wait too.
 func (l *RateLimiter) SetLimitAt(t time.Time, limit rate.Limit) {
-	l.change(t, func(b *bucket) { b.limit = limit })
+	l.locked(func(b *bucket.Bucket) {
+		b.Set(b.At(t), limit, b.Burst())
+		l.rescheduleLocked()
+	})
 }
 
 // SetBurst is SetBurstAt(time.Now(), burst).
@@ -217,22 +219,16 @@ func (l *RateLimiter) SetBurst(burst int) { l.SetBurstAt(time.Now(), burst) }
 // SetBurstAt changes the size of the bucket from time t on. A waiter that no
 // longer fits goes when the bucket is full, and leaves it in debt.
 func (l *RateLimiter) SetBurstAt(t time.Time, burst int) {
-	l.change(t, func(b *bucket) { b.burst = burst })
-}
-
-func (l *RateLimiter) change(t time.Time, change func(*bucket)) {
-	l.lock()
-	defer l.domain.Unlock()
-	b, at := &l.bucket, l.clock.instant(t)
-	b.tokens, b.last = b.level(at, 0), at
-	change(b)
-	l.rescheduleLocked()
+	l.locked(func(b *bucket.Bucket) {
+		b.Set(b.At(t), b.Limit(), burst)
+		l.rescheduleLocked()
+	})
 }
 
 func (l *RateLimiter) rescheduleLocked() {
-	now := l.clock.now()
-	l.lane.advance(now)
-	l.lane.review(now, true)
+	if l.lane.Len() > 0 {
+		l.lane.Reconsider(l.clock.Now())
+	}
 }
 
 // RateReservation is tokens that a [RateLimiter] has handed out in advance. It
@@ -271,26 +267,16 @@ func (r *RateReservation) CancelAt(t time.Time) {
 	if l == nil {
 		return
 	}
-	l.lock()
-	defer l.domain.Unlock()
-	b, at, actAt := &l.bucket, l.clock.instant(t), l.clock.instant(r.actAt)
-	tokens := float64(r.tokens)
-	if b.limit >= rate.Inf || tokens == 0 || r.actAt.Before(t) {
-		return
-	}
-	r.tokens = 0
-	if r.claim != nil && r.claim.state == waiting {
-		r.claim.endLocked(unsent)
-		return
-	}
-	then := bucket{limit: r.limit}
-	refund := tokens - then.gain(b.lastEvent.sub(actAt))
-	if refund <= 0 {
-		return
-	}
-	b.refund(at, refund)
-	if previous := r.actAt.Add(then.timeToGain(-tokens)); actAt == b.lastEvent && !previous.Before(t) {
-		b.lastEvent = l.clock.instant(previous)
-	}
-	l.rescheduleLocked()
+	l.locked(func(b *bucket.Bucket) {
+		if b.Unlimited() || r.tokens == 0 || r.actAt.Before(t) {
+			return
+		}
+		if r.claim != nil && r.claim.Waiting() {
+			r.claim.Cancel(l.clock.Now(), sched.Unused)
+		} else {
+			b.Cancel(t, r.tokens, r.limit, r.actAt)
+			l.rescheduleLocked()
+		}
+		r.tokens = 0
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/throttle/throttle/internal/learn"
+	"github.com/throttle/throttle/internal/sched"
 )
 
 // maxQuotaStats bounds Stats.Quotas.
@@ -34,26 +35,36 @@ type QuotaStats struct {
 // number of scopes.
 func (t *Transport) Stats() Stats {
 	s := Stats{Sent: t.sent.Load(), Throttled: t.throttled.Load(), Retried: t.retried.Load(), Refused: t.refused.Load()}
-	t.eachDomain(func(d *domain) { s.Queued, s.Waited = s.Queued+d.queued, sumWaits(s.Waited, d.waited) })
-	for i := range t.shards {
-		t.domains[i].Lock()
-		now := t.clock.now()
-		for _, sc := range t.shards[i].All() {
-			for _, g := range sc.quotas.All() {
-				g.Quotas(g.time(now), func(q learn.Quota) {
-					if len(s.Quotas) < maxQuotaStats {
-						resetAt := t.clock.time(q.ResetAt - g.time(0))
-						s.Quotas = append(s.Quotas, QuotaStats{sc.api.Name, sc.name, g.label(q.Name), q.Limit, q.Remaining, resetAt})
-					}
-				})
+	s.Queued, s.Waited = t.queueStats()
+	for i := range t.scopes {
+		t.shards[i].Do(func() {
+			now := t.clock.Now()
+			for _, sc := range t.scopes[i].All() {
+				s.Quotas = sc.appendQuotaStats(now, s.Quotas)
 			}
-		}
-		t.domains[i].Unlock()
+		})
 	}
 	slices.SortFunc(s.Quotas, func(a, b QuotaStats) int {
 		return cmp.Or(cmp.Compare(a.Scope, b.Scope), cmp.Compare(a.Name, b.Name))
 	})
 	return s
+}
+
+func (s *scope) appendQuotaStats(now int64, stats []QuotaStats) []QuotaStats {
+	for _, g := range s.quotas.All() {
+		g.Quotas(g.time(now), func(q learn.Quota) {
+			if len(stats) < maxQuotaStats {
+				resetAt := g.clock.Time(q.ResetAt - g.time(0))
+				stats = append(stats, QuotaStats{s.api.Name, s.name, g.label(q.Name), q.Limit, q.Remaining, resetAt})
+			}
+		})
+	}
+	return stats
+}
+
+func (e *engine) queueStats() (queued int, waited time.Duration) {
+	e.eachShard(func(s *engineShard) { queued, waited = queued+s.Queued(), sched.SumWaits(waited, s.Waited()) })
+	return queued, waited
 }
 
 // LimiterStats is what a [Limiter] has done so far, and how it stands. Calls
@@ -68,25 +79,21 @@ type LimiterStats struct {
 
 // Stats returns the limiter's counts.
 func (l *Limiter) Stats() (s LimiterStats) {
-	l.eachDomain(func(d *domain) {
-		s.Allowed, s.Refused = s.Allowed+d.allowed, s.Refused+d.refused
-		s.Queued, s.Waited = s.Queued+d.queued, sumWaits(s.Waited, d.waited)
-	})
-	for i := range l.shards {
-		l.domains[i].Lock()
-		s.Keys += l.shards[i].entries.Len()
-		l.domains[i].Unlock()
+	s.Queued, s.Waited = l.queueStats()
+	l.eachShard(func(sh *engineShard) { s.Allowed, s.Refused = s.Allowed+sh.allowed, s.Refused+sh.refused })
+	for i := range l.tables {
+		l.shards[i].Do(func() { s.Keys += l.tables[i].entries.Len() })
 	}
 	return s
 }
 
 // count adds a decision to the limiter's counts.
-func (d *domain) count(cost int, ok bool) {
+func (s *engineShard) count(cost int, ok bool) {
 	switch {
 	case cost <= 0:
 	case ok:
-		d.allowed++
+		s.allowed++
 	default:
-		d.refused++
+		s.refused++
 	}
 }

@@ -6,13 +6,30 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/throttle/throttle/internal/meter"
+	"github.com/throttle/throttle/internal/sched"
 	"github.com/throttle/throttle/internal/share"
 )
 
-// slotPoll is how often a claim looks for a slot of its process's share.
-const slotPoll = 10 * time.Millisecond
+// With a store, a claim is first granted by this process and then put to the store,
+// outside the lock. A refusal refunds it and returns it to its place in the queue.
 
-type settlement = share.Settlement
+const (
+	// slotPoll is how often a claim looks for a slot of its process's share.
+	slotPoll = 10 * time.Millisecond
+	// askPatience is how long claims wait for the answer to one that went before.
+	askPatience = int64(time.Second)
+)
+
+// storeState is where a claim stands with the store.
+type storeState struct {
+	grant      *sharedGrant
+	replicas   int64 // if it went on this process's share of the limits, or 0
+	sentBack   bool  // the store has refused it before
+	asking     bool  // the store has yet to answer
+	awaited    bool  // and others wait for that answer
+	unattended bool  // a reservation before its Wait, which alone asks the store
+}
 
 // sharedGrant is what a claim holds in the store.
 type sharedGrant struct {
@@ -20,14 +37,21 @@ type sharedGrant struct {
 	answer share.Answer
 }
 
+// takeSharedGrant returns the grant, or nil, for the caller alone to settle.
+func (c *claim) takeSharedGrant() *sharedGrant {
+	s := c.inStore.grant
+	c.inStore.grant = nil
+	return s
+}
+
 // settle ends the grant, if there is one. It does so even if ctx has ended.
-func (s *sharedGrant) settle(ctx context.Context, c *claim, how settlement) {
+func (s *sharedGrant) settle(ctx context.Context, e *engine, how share.Settlement) {
 	if s != nil {
-		s.send(ctx, c.domain.engine, how) // apart, so that how is allocated only here
+		s.send(ctx, e, how) // apart, so that how is allocated only here
 	}
 }
 
-func (s *sharedGrant) send(ctx context.Context, e *engine, how settlement) {
+func (s *sharedGrant) send(ctx context.Context, e *engine, how share.Settlement) {
 	how.Ticket = s.answer.Ticket
 	if health := e.store.Settle(context.WithoutCancel(ctx), &s.claim, &how); health.Down != nil || health.Corrupt != nil {
 		e.noteHealth(ctx, health)
@@ -35,133 +59,56 @@ func (s *sharedGrant) send(ctx context.Context, e *engine, how settlement) {
 }
 
 // ask puts a claim that its own process has granted to the store.
-func (c *claim) ask(ctx context.Context, p *plan, cost int64, waits bool) *sharedGrant {
+func (c *claim) ask(ctx context.Context, g *storeGate, cost int64, waits bool) *sharedGrant {
+	e := c.engine()
 	s := &sharedGrant{claim: share.Claim{
-		Scope: c.owner.name, Draws: p.draws, Cost: cost, Output: c.load.Output,
-		High: c.priority == PriorityHigh, Waits: waits,
+		Draws: g.draws, Cost: cost, Output: c.Load().Output, High: c.Priority() == sched.High, Waits: waits,
 	}}
-	if waits && c.deadline != never {
-		s.claim.Patience = time.Duration(max(c.deadline-c.domain.engine.clock.now(), 1))
+	if deadline, _ := c.Deadline(); waits && deadline != meter.Never {
+		s.claim.Patience = time.Duration(max(deadline-e.clock.Now(), 1))
 	}
-	c.trip.describe(&s.claim)
-	s.answer = c.domain.engine.store.Take(ctx, &s.claim)
+	c.claimant().describe(&s.claim)
+	s.answer = e.store.Take(ctx, &s.claim)
 	return s
 }
 
 // confirm reports whether a granted claim may go. If the store refuses it, the
 // claim is refunded and back in the queue, or refused there.
 func (c *claim) confirm(ctx context.Context) (bool, error) {
-	d, e := c.domain, c.domain.engine
-	if c.plan.store == nil {
+	e, g := c.engine(), storeGateAmong(c.Gates())
+	if g == nil {
 		return true, nil
 	}
-	s := c.ask(ctx, c.plan, max(c.load.Cost, 1), c.canWait(e.clock.now()))
+	s := c.ask(ctx, g, max(c.Load().Cost, 1), c.CanWait(e.clock.Now()))
+	a := &s.answer
+	failedClosed, cancelled := !a.OK && a.Down != nil, false
+	c.locked(func(now int64) {
+		if cancelled = !c.Granted(); cancelled {
+			return
+		}
+		if g.holdToShare(now, c, a, true); a.OK {
+			g.accept(c, s)
+			g.widen(c, a)
+		} else if ctx.Err() == nil && !failedClosed {
+			g.sendBack(now, c, a)
+		}
+	})
 
-	d.Lock()
-	now, g, live := e.clock.now(), c.plan.store, c.state == granted
-	failedClosed := !s.answer.OK && s.answer.Down != nil
-	if live {
-		c.divide(now, c.plan, &s.answer, true)
+	if cancelled && a.OK {
+		s.settle(ctx, e, share.Settlement{Unsent: true})
 	}
-	ok := live && c.accept(s)
-	switch {
-	case ok:
-		g.open(c, &s.answer, c.lane.size)
-		if all := c.plan.globalStore; all != nil && all.window > 0 {
-			all.open(c, &s.answer, d.queued)
-		}
-	case live && ctx.Err() == nil && !failedClosed:
-		if i := s.answer.Draw; i >= 0 && i < len(c.plan.draws) && c.plan.draws[i].Global {
-			g = c.plan.globalStore
-		}
-		g.refusal, g.window = c.plan.refusal(now, &s.answer), 1
-		g.refused, g.high = c.load, c.priority == PriorityHigh
-		if c.trip != nil && g.refusal.limit == "" {
-			g.refusal.limit = c.trip.lane.quota.label("")
-		}
-		c.trip.heed(now, &s.answer)
-		c.releaseLocked(now, unsent)
-		c.requeued = true
-		c.trip.laneFor(now, c).admit(now, c)
-	}
-	d.serve(now)
-	d.Unlock()
-
-	if !live && s.answer.OK {
-		s.settle(ctx, c, settlement{Unsent: true})
-	}
-	if ctx.Err() != nil && !s.answer.OK {
+	if ctx.Err() != nil && !a.OK {
 		return false, contextError(ctx)
 	}
-	e.noteHealth(ctx, s.answer.Health)
-	if live && failedClosed {
-		return false, c.storeError(s.answer.Down)
+	e.noteHealth(ctx, a.Health)
+	if failedClosed && !cancelled {
+		return false, c.storeError(a.Down)
 	}
-	return ok, nil
-}
-
-// divide holds a claim that a store which is down lets go to this process's
-// share of each limit. It comes after the ask, so that a process which has spent
-// its share still finds out that the store is back. It reports a refusal.
-func (c *claim) divide(now int64, p *plan, a *share.Answer, take bool) bool {
-	replicas := int64(a.Replicas)
-	if !a.OK || a.Down == nil || replicas <= 1 {
-		return false
-	}
-	var longest hold
-	for i, g := range p.limits {
-		if h := g.checkDivided(now, c, replicas); h.outlasts(longest) {
-			longest, a.Draw = h, i
-		}
-	}
-	if longest.holds() {
-		a.OK, a.Cause, a.RetryAfter = false, share.ByLimit, longest.retryAfter(now)
-		if c.canWait(now) && longest.until == never {
-			a.RetryAfter = slotPoll
-		} else if c.canWait(now) {
-			a.RetryAfter = min(a.RetryAfter, time.Second)
-		}
-		return true
-	}
-	if take {
-		for _, g := range p.limits {
-			g.divided.Take(&g.Rule, now, g.charge(c.load)*replicas)
-		}
-		c.weight = replicas
-	}
-	return false
-}
-
-// accept takes the store's answer under the lock, and reports whether the claim may go.
-func (c *claim) accept(s *sharedGrant) bool {
-	if !s.answer.OK {
-		return false
-	}
-	c.plan.store.release(0, c, 0, done)
-	c.shared = s
-	return true
-}
-
-func (p *plan) refusal(now int64, a *share.Answer) hold {
-	h := hold{until: plus(now, max(a.RetryAfter, time.Millisecond)), guess: !a.Certain}
-	switch a.Cause {
-	case share.ByLimit:
-		h.reason = ReasonLimit
-	case share.ByPause:
-		h.reason = ReasonPause
-	case share.ByQuota:
-		h.reason = ReasonQuota
-	case share.ByTurn:
-		h.reason = ReasonTurn
-	}
-	if a.Draw >= 0 && a.Draw < len(p.drawn) && (a.Cause == share.ByLimit || a.Cause == share.ByTurn) {
-		h.limit = p.drawn[a.Draw].label
-	}
-	return h
+	return a.OK && !cancelled, nil
 }
 
 func (c *claim) storeError(down error) error {
-	err, _ := errors.AsType[*Error](c.refusal(ErrStoreDown, hold{}))
+	err, _ := errors.AsType[*Error](c.refusal(ErrStoreDown, meter.Hold{}))
 	err.detail = down
 	return err
 }
@@ -178,7 +125,7 @@ func (e *engine) noteHealth(ctx context.Context, h share.Health) {
 	if h.Corrupt == nil {
 		return
 	}
-	if now, last := e.clock.now(), e.corruptAt.Load(); now-last >= int64(time.Minute) && e.corruptAt.CompareAndSwap(last, now) {
+	if now, last := e.clock.Now(), e.corruptAt.Load(); now-last >= int64(time.Minute) && e.corruptAt.CompareAndSwap(last, now) {
 		e.report(ctx, slog.LevelWarn, "store holds a corrupt value", Event{Kind: EventStoreCorrupt, Err: h.Corrupt})
 	}
 }

@@ -1,11 +1,18 @@
 package throttle
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"sync/atomic"
+	"time"
 
+	"github.com/hashicorp/go-retryablehttp"
+
+	"github.com/throttle/throttle/internal/limit"
+	"github.com/throttle/throttle/internal/meter"
 	"github.com/throttle/throttle/internal/shard"
+	"github.com/throttle/throttle/internal/spool"
 	"github.com/throttle/throttle/providers"
 )
 
@@ -21,15 +28,15 @@ import (
 type Transport struct {
 	engine
 	apis        []*api
-	shards      [shard.Count]shard.Map[shard.Key, *scope]
-	globalGates []*limitGate
+	scopes      [shard.Count]shard.Map[shard.Key, *scope]
+	keptReplies spool.Budget
 
 	sent, throttled, retried, refused atomic.Int64
 }
 
 // New returns a transport for the provider's API.
 func New(provider providers.Provider, options ...Option) (*Transport, error) {
-	c, err := newConfig(options)
+	c, err := newConfig(options, limit.Use{Replies: true})
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +47,7 @@ func New(provider providers.Provider, options ...Option) (*Transport, error) {
 		c.base = http.DefaultTransport
 	}
 	c.label = func(name string) string { return name }
-	t := &Transport{globalGates: regate(0, nil, c.global)}
+	t := &Transport{keptReplies: spool.Budget{Total: maxKeptReplies, Exempt: smallReply}}
 	if t.apis, err = newAPIs(provider.APIs(), &c); err != nil {
 		return nil, err
 	}
@@ -52,7 +59,7 @@ func New(provider providers.Provider, options ...Option) (*Transport, error) {
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	c := t.newCall(req)
 	defer c.close()
-	if err := c.route(); err != nil {
+	if err := c.classify(); err != nil {
 		return nil, err
 	}
 	for {
@@ -66,7 +73,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		if !again {
 			return c.result()
 		}
-		if err := c.sleep(delay); err != nil {
+		if err := c.delay(delay, meter.Hold{Reason: meter.ReasonBackoff}); err != nil {
 			return c.giveUp(err)
 		}
 	}
@@ -81,4 +88,25 @@ func (t *Transport) CloseIdleConnections() {
 	if base, ok := t.base.(interface{ CloseIdleConnections() }); ok {
 		base.CloseIdleConnections()
 	}
+}
+
+// Attach puts the transport under a retryablehttp.Client, so that code written
+// for that client keeps working. Retrying is then the transport's job alone: the
+// client's CheckRetry and Backoff are replaced so that attempts do not multiply,
+// and the caller gets the last response rather than a "giving up" error.
+//
+// The client's HTTPClient is replaced by a copy that uses the transport. To keep
+// the one it used before, pass that to [WithBase]. That copy's Timeout includes
+// waiting. RetryMax and the client's delays have no effect: use [WithMaxAttempts]
+// and [WithBackOff]. Call Attach before the client is in use.
+func (t *Transport) Attach(client *retryablehttp.Client) {
+	var inner http.Client
+	if client.HTTPClient != nil {
+		inner = *client.HTTPClient
+	}
+	inner.Transport = t
+	client.HTTPClient = &inner
+	client.CheckRetry = func(context.Context, *http.Response, error) (bool, error) { return false, nil }
+	client.Backoff = func(time.Duration, time.Duration, int, *http.Response) time.Duration { return 0 }
+	client.ErrorHandler = retryablehttp.PassthroughErrorHandler
 }

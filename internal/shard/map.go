@@ -1,35 +1,75 @@
 package shard
 
-import "maps"
+import (
+	"iter"
+	"maps"
+	"slices"
+)
 
-// Map is a map that gives memory back when most of its entries are gone, which
-// a Go map does not. The zero Map is empty. The caller locks.
+// fewEntries is up to how many a Map searches a slice. A Go map has room for
+// eight from its first, which is most of the memory of a Map with one or two.
+const fewEntries = 8
+
+// Map is a map that is small while it has few entries, and gives memory back when
+// most of them are gone. A Go map does neither. The zero Map is empty. The caller
+// locks.
 type Map[K comparable, V any] struct {
-	entries map[K]V
-	peak    int
+	few  []pair[K, V]
+	many map[K]V // nil while few is in use
+	peak int     // of many
 }
+
+type pair[K comparable, V any] struct {
+	key   K
+	value V
+}
+
+// Len returns the number of entries.
+func (m *Map[K, V]) Len() int { return len(m.few) + len(m.many) }
 
 // Get returns the value of key, or the zero V.
-func (m *Map[K, V]) Get(key K) V { return m.entries[key] }
-
-// All returns the entries, for reading.
-func (m *Map[K, V]) All() map[K]V { return m.entries }
-
-// Put sets the value of key.
-func (m *Map[K, V]) Put(key K, value V) {
-	if m.entries == nil {
-		m.entries = make(map[K]V)
+func (m *Map[K, V]) Get(key K) V {
+	for i := range m.few {
+		if m.few[i].key == key {
+			return m.few[i].value
+		}
 	}
-	m.entries[key] = value
+	return m.many[key]
 }
 
-// Sweep deletes the entries for which idle returns true.
-func (m *Map[K, V]) Sweep(idle func(K, V) bool) {
-	m.peak = max(m.peak, len(m.entries))
-	maps.DeleteFunc(m.entries, idle)
-	if len(m.entries) < m.peak/2 {
-		kept := make(map[K]V, len(m.entries))
-		maps.Copy(kept, m.entries)
-		m.entries, m.peak = kept, len(kept)
+// All yields the entries, in no set order.
+func (m *Map[K, V]) All() iter.Seq2[K, V] {
+	return func(yield func(K, V) bool) {
+		for _, p := range m.few {
+			if !yield(p.key, p.value) {
+				return
+			}
+		}
+		maps.All(m.many)(yield)
+	}
+}
+
+// Put adds a key that is not in the map.
+func (m *Map[K, V]) Put(key K, value V) {
+	if len(m.few) == fewEntries {
+		m.few, m.many = nil, maps.Collect(m.All())
+	}
+	if m.many != nil {
+		m.many[key] = value
+	} else {
+		m.few = append(m.few, pair[K, V]{key, value})
+	}
+}
+
+// Sweep calls idle once for each entry, and deletes those for which it returns true.
+func (m *Map[K, V]) Sweep(idle func(V) bool) {
+	m.peak = max(m.peak, len(m.many))
+	m.few = slices.DeleteFunc(m.few, func(p pair[K, V]) bool { return idle(p.value) })
+	maps.DeleteFunc(m.many, func(_ K, v V) bool { return idle(v) })
+	if kept := m.many; len(kept) < m.peak/2 {
+		*m = Map[K, V]{}
+		for key, value := range kept {
+			m.Put(key, value)
+		}
 	}
 }

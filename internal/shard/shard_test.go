@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"maps"
 	"runtime"
 	"testing"
 	"time"
@@ -43,7 +44,7 @@ func TestMapGivesMemoryBack(t *testing.T) {
 		m.Put(i, -i)
 	}
 	full := heap()
-	m.Sweep(func(key, _ int) bool { return key != 7 })
+	m.Sweep(func(value int) bool { return value != -7 })
 	assert.Less(t, heap()-empty, (full-empty)/10)
-	assert.Equal(t, map[int]int{7: -7}, m.All())
+	assert.Equal(t, map[int]int{7: -7}, maps.Collect(m.All()))
 }

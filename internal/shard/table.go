@@ -17,6 +17,15 @@ type Key uint64
 // KeyOf returns the key of text.
 func KeyOf(text string) Key { return Key(maphash.String(seed, text)) }
 
+// KeyOfBytes is KeyOf for text that is being built.
+func KeyOfBytes(text []byte) Key { return Key(maphash.Bytes(seed, text)) }
+
+// And returns the key of the texts of k and one more.
+func (k Key) And(text string) Key {
+	const odd = 0x9e3779b97f4a7c15 // so that the order of the texts counts
+	return k*odd + KeyOf(text)
+}
+
 // Shard returns the key's shard.
 func (k Key) Shard() int { return int(k % Count) }
 

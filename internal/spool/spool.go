@@ -3,6 +3,7 @@
 package spool
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -31,11 +32,17 @@ type Spool struct {
 	data    []byte
 	stopped bool
 	err     error // how the source ended; nil if it goes on
+
+	budget     *Budget // or nil
+	charged    int64
+	overBudget bool
 }
 
 // New starts to copy up to limit bytes of source.
-func New(source io.ReadCloser, limit int) *Spool {
-	s := &Spool{source: source, close: sync.OnceValue(source.Close), done: make(chan struct{})}
+func New(source io.ReadCloser, limit int) *Spool { return start(source, limit, nil) }
+
+func start(source io.ReadCloser, limit int, budget *Budget) *Spool {
+	s := &Spool{budget: budget, source: source, close: sync.OnceValue(source.Close), done: make(chan struct{})}
 	s.grew.L = &s.mu
 	go s.fill(limit)
 	return s
@@ -44,25 +51,47 @@ func New(source io.ReadCloser, limit int) *Spool {
 func (s *Spool) fill(limit int) {
 	defer close(s.done)
 	var data []byte
-	for stopped, empty := false, 0; !stopped; {
+	var err error
+	for empty := 0; err == nil && len(data) <= limit && empty < maxEmptyReads; {
+		if len(data) == cap(data) {
+			size := min(max(2*len(data), bytes.MinRead), limit+1)
+			if !s.charge(size) {
+				break
+			}
+			data = append(make([]byte, 0, size), data...)
+		}
 		// Readers look only at what is below len(data).
-		data = slices.Grow(data, 512)
-		n, err := s.source.Read(data[len(data):min(cap(data), limit+1)])
-		data = data[:len(data)+n]
-		if n == 0 {
+		var n int
+		n, err = s.source.Read(data[len(data):cap(data)])
+		if data = data[:len(data)+n]; n == 0 {
 			empty++
 		}
 		if s.closed.Load() {
 			err = errClosed // an EOF could now be Close's doing, and the copy a part
 		}
-		if stopped = err != nil || len(data) > limit || empty == maxEmptyReads; err != nil {
-			_ = s.close() // no more will be read, so nothing is lost
+		if err == nil {
+			s.publish(data, false, nil)
 		}
-		s.mu.Lock()
-		s.data, s.stopped, s.err = data, stopped, err
-		s.mu.Unlock()
-		s.grew.Broadcast()
 	}
+	if err != nil {
+		_ = s.close() // no more will be read, so nothing is lost
+		s.source = nil
+	}
+	s.publish(data, true, err)
+}
+
+func (s *Spool) publish(data []byte, stopped bool, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.data, s.stopped, s.err = data, stopped, err
+	s.grew.Broadcast()
+}
+
+// Bytes returns what has been copied so far, which must not be changed.
+func (s *Spool) Bytes() []byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clip(s.data)
 }
 
 // Wait reports whether the source ends, well or not, within the bound, the
