@@ -3,11 +3,13 @@ package providers
 import (
 	"bytes"
 	"compress/gzip"
+	"context"
 	"io"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
+
+	"github.com/throttle/throttle/internal/spool"
 )
 
 const (
@@ -44,7 +46,10 @@ func RequestBody(r *http.Request, limit int) []byte {
 // Further calls return the same slice, which must not be changed.
 //
 // It returns nil for an event stream or a switch of protocols, untouched.
-func ReplyBody(resp *http.Response) []byte {
+func ReplyBody(resp *http.Response) []byte { return replyBody(resp, maxReplyPeek, replyPatience) }
+
+// replyBody is ReplyBody with other bounds. Those of the first call for a reply hold.
+func replyBody(resp *http.Response, limit int, patience time.Duration) []byte {
 	if p, ok := resp.Body.(*peekedBody); ok {
 		return p.view
 	}
@@ -52,10 +57,11 @@ func ReplyBody(resp *http.Response) []byte {
 		mentions(header(resp.Header, "Content-Type"), "text/event-stream") {
 		return nil
 	}
-	p := peek(resp.Body)
-	p.view = slices.Clip(p.unread)
+	ahead := spool.New(resp.Body, limit-1) // a spool reads a byte beyond its bound
+	ahead.Wait(context.Background(), patience)
+	p := &peekedBody{ahead.Reader(), ahead.Bytes()}
 	if strings.EqualFold(header(resp.Header, "Content-Encoding"), "gzip") {
-		p.view = inflate(p.view)
+		p.view = inflate(p.view, limit)
 	}
 	resp.Body = p
 	return p.view
@@ -63,73 +69,17 @@ func ReplyBody(resp *http.Response) []byte {
 
 // inflate returns as much as can be had, within the bound, of a gzip stream
 // that may be cut short.
-func inflate(zipped []byte) []byte {
+func inflate(zipped []byte, limit int) []byte {
 	z, err := gzip.NewReader(bytes.NewReader(zipped))
 	if err != nil {
 		return zipped
 	}
-	plain, _ := io.ReadAll(io.LimitReader(z, maxReplyPeek))
+	plain, _ := io.ReadAll(io.LimitReader(z, int64(limit)))
 	return plain
 }
 
-// peekedBody is a body whose start has been read. It yields unread, then the
-// result of the late read, then err or else the rest of src.
+// peekedBody is a body whose start has been read ahead.
 type peekedBody struct {
-	src    io.ReadCloser
-	view   []byte // what ReplyBody returns
-	unread []byte
-	late   <-chan readResult // a read that outlasted the peek, or nil
-	err    error
+	io.ReadCloser
+	view []byte // what ReplyBody returns
 }
-
-type readResult struct {
-	data []byte
-	err  error
-}
-
-// peek reads the start of src. A Read cannot be interrupted without spoiling the
-// body, so each runs in a goroutine, which ends at the latest when src is closed.
-func peek(src io.ReadCloser) *peekedBody {
-	const maxEmptyReads = 100
-	p := &peekedBody{src: src}
-	timeout := time.NewTimer(replyPatience)
-	defer timeout.Stop()
-	results := make(chan readResult, 1)
-	for empty := 0; p.err == nil && len(p.unread) < maxReplyPeek && empty < maxEmptyReads; {
-		p.unread = slices.Grow(p.unread, bytes.MinRead)
-		room := p.unread[len(p.unread):min(cap(p.unread), maxReplyPeek)]
-		go func() {
-			n, err := src.Read(room)
-			results <- readResult{room[:n], err}
-		}()
-		select {
-		case got := <-results:
-			p.unread, p.err = p.unread[:len(p.unread)+len(got.data)], got.err
-			if len(got.data) == 0 {
-				empty++
-			}
-		case <-timeout.C:
-			p.late = results
-			return p
-		}
-	}
-	return p
-}
-
-func (p *peekedBody) Read(buf []byte) (int, error) {
-	if len(p.unread) == 0 && p.late != nil {
-		got := <-p.late
-		p.unread, p.err, p.late = got.data, got.err, nil
-	}
-	switch {
-	case len(p.unread) > 0:
-		n := copy(buf, p.unread)
-		p.unread = p.unread[n:]
-		return n, nil
-	case p.err != nil:
-		return 0, p.err
-	}
-	return p.src.Read(buf)
-}
-
-func (p *peekedBody) Close() error { return p.src.Close() }
