@@ -1,9 +1,11 @@
 package bench
 
 import (
+	"context"
 	"flag"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -26,93 +28,126 @@ func TestLoopback(t *testing.T) {
 	if !*loopback {
 		t.Skip("run by make loopback")
 	}
-	var jobs []loopbackJob
-	for _, scale := range loopbackScales() {
-		for _, job := range scale.jobs() {
-			if !testing.Short() || job.Job.MaxLost == 0 {
-				jobs = append(jobs, job)
+	var total tally
+	var first []row
+	var delay time.Duration
+	for i, scale := range loopbackScales() {
+		t.Run(scale.String(), func(t *testing.T) {
+			m := newMatch(t, scale)
+			// All clients at once would measure the machine. The others are slow, so by default they play one scale.
+			m.play(t, isOurs)
+			if i == 0 || *peers {
+				m.play(t, func(c client) bool { return !isOurs(c) })
 			}
+			for _, r := range m.rows {
+				if r.tallies[0] != nil {
+					total.add(r.tallies[0])
+				}
+			}
+			if delay = max(delay, m.delay); i == 0 {
+				first = m.rows
+			}
+		})
+	}
+	if testing.Short() || total.runs == 0 {
+		return
+	}
+	overall := fmt.Sprintf("Over all scales, throttle met the target in %d of %d jobs. Beside the jobs, nine in ten requests to a\n"+
+		"route with no limit took under %d ms. %s", total.met, total.runs, delay.Milliseconds()+1, hardware())
+	fmt.Println(overall)
+	publishLimiters(t, "loopback", "One run of each job, at the first scale. "+overall, first)
+}
+
+// A match is the jobs of one scale, with the programs running. Each client has its own route for each job.
+type match struct {
+	jobs    []loopbackJob
+	players []client
+	urls    map[*program]string
+	rows    []row
+	delay   time.Duration // the worst that probe has found
+}
+
+func newMatch(t *testing.T, scale loopbackScale) *match {
+	m := &match{jobs: scale.jobs(), players: generalClients(), urls: map[*program]string{}}
+	if testing.Short() {
+		m.jobs = slices.DeleteFunc(m.jobs, func(j loopbackJob) bool { return j.Job.MaxLost > 0 })
+	}
+	routes := map[*program][]route{}
+	for i, job := range m.jobs {
+		m.rows = append(m.rows, row{job.Job, make([]*tally, len(m.players))})
+		for _, player := range m.players {
+			routes[job.program] = append(routes[job.program], job.route(routeName(i, player)))
 		}
 	}
-	players := generalClients()
-	urls := startPrograms(t, jobs, len(players))
-
-	results := make([][]*scoreboard.Result, len(jobs))
-	for i := range results {
-		results[i] = make([]*scoreboard.Result, len(players))
+	backend := startBackend(t)
+	for p := range routes {
+		m.urls[p] = p.start(t, backend, routes[p])
 	}
-	// Jobs mostly wait, so they all run at once, which t.Parallel would limit to the number of cores.
+	return m
+}
+
+func isOurs(c client) bool { return c.name == ours }
+
+func routeName(job int, player client) string { return fmt.Sprintf("job%d-%s", job, player.name) }
+
+// play runs all jobs at once. They mostly wait, and t.Parallel would allow only one for each core.
+func (m *match) play(t *testing.T, plays func(client) bool) {
+	ctx, stop := context.WithCancel(t.Context())
+	delay := make(chan time.Duration)
+	go func() { delay <- probe(ctx, m.urls[nginx]+"/ready") }()
+
 	var wg sync.WaitGroup
-	for column, player := range players {
-		wg.Go(func() {
-			t.Run(player.name, func(t *testing.T) {
-				var wg sync.WaitGroup
-				for i, job := range jobs {
-					wg.Go(func() {
-						t.Run(job.Job.Name, func(t *testing.T) {
-							time.Sleep(time.Duration(i) * stagger)
-							results[i][column] = job.play(t, urls[job.program]+"/"+routeName(i, column), player)
-						})
-					})
-				}
-				wg.Wait()
+	for i, job := range m.jobs {
+		for column, player := range m.players {
+			if !plays(player) {
+				continue
+			}
+			wg.Go(func() {
+				t.Run(job.Job.Row+"/"+player.name, func(t *testing.T) {
+					time.Sleep(time.Duration(i) * stagger)
+					result := job.play(t, m.urls[job.program]+"/"+routeName(i, player), player)
+					fmt.Printf("%-16s %v\n", player.name, result)
+					m.rows[i].tallies[column] = tallyOf("", scoreboard.Runs{result})
+					judge(t, player, result)
+				})
 			})
-		})
-		if player.name == ours {
-			wg.Wait() // the others' bursts of retries would disturb the times that are asserted
 		}
 	}
 	wg.Wait()
-
-	rows := make([]row, len(jobs))
-	for i, job := range jobs {
-		rows[i].job = job.Job
-		for column, r := range results[i] {
-			if r != nil {
-				fmt.Printf("%-16s %v\n", titleOf(players[column].name), r)
-				rows[i].tallies = append(rows[i].tallies, tallyOf("", scoreboard.Runs{*r}))
-			}
-		}
-	}
-	if !testing.Short() {
-		publishLimiters(t, "loopback", "Means over the scales, of one run each.", rows)
-	}
+	stop()
+	m.delay = max(m.delay, <-delay)
 }
 
-func routeName(job, column int) string { return fmt.Sprintf("job%d-client%d", job, column) }
-
-// startPrograms gives each client a route of its own for each job, and returns the programs' URLs.
-func startPrograms(t *testing.T, jobs []loopbackJob, clients int) map[*program]string {
-	routes := map[*program][]route{}
-	for i, job := range jobs {
-		for column := range clients {
-			routes[job.program] = append(routes[job.program], job.route(routeName(i, column)))
-		}
+// probe returns the time within which nine in ten requests are answered, which shows how busy the machine is.
+func probe(ctx context.Context, url string) time.Duration {
+	var times []time.Duration
+	for len(times) == 0 || ctx.Err() == nil {
+		began := time.Now()
+		answers(url)
+		times = append(times, time.Since(began))
+		time.Sleep(100 * time.Millisecond)
 	}
-	backend, urls := startBackend(t), map[*program]string{}
-	for p := range routes {
-		urls[p] = p.start(t, backend, routes[p])
-	}
-	return urls
+	slices.Sort(times)
+	return times[len(times)*9/10]
 }
 
-func (j loopbackJob) play(t *testing.T, url string, player client) *scoreboard.Result {
-	base := http.DefaultTransport.(*http.Transport).Clone()
+func (j loopbackJob) play(t *testing.T, url string, player client) scoreboard.Result {
+	base := &http.Transport{MaxIdleConnsPerHost: j.Workers} // opening connections would take most of the processor
 	defer base.CloseIdleConnections()
 	j.Patience = loopbackPatience
 	j.URL = func(call int) string { return fmt.Sprintf("%s/items/%d?ms=%d", url, call+1, j.work.Milliseconds()) }
-	result := j.Run(base, func(base http.RoundTripper) http.RoundTripper {
+	return j.Run(base, func(base http.RoundTripper) http.RoundTripper {
 		return player.setups(unbriefed)[0].open(t, unbriefed, base)
 	})
+}
+
+func judge(t *testing.T, player client, result scoreboard.Result) {
 	switch {
-	case testing.Short() && player.name == ours:
+	case isOurs(player) && testing.Short():
 		assert.Zero(t, result.Lost, "%v", result)
-	case player.name == ours:
-		if err := result.Missed(); err != nil {
-			t.Error(err)
-		}
+	case isOurs(player):
+		assert.NoError(t, result.Missed())
 	case !testing.Short():
 		assert.NotZero(t, result.Refused, "the limit does not bind, so the job tests nothing")
 	}
-	return &result
 }

@@ -19,6 +19,10 @@ type loopbackScale struct {
 	calls   int
 }
 
+func (s loopbackScale) String() string {
+	return fmt.Sprintf("%d a second, %d workers", s.rate, s.workers)
+}
+
 func loopbackScales() (scales []loopbackScale) {
 	if testing.Short() {
 		return []loopbackScale{{rate: 20, slots: 4, workers: 24, calls: 100}}

@@ -19,7 +19,7 @@ import (
 	"github.com/throttle/throttle/internal/scoreboard"
 )
 
-var peers = flag.Bool("peers", false, "let the other clients play the middlewares too, as -write does")
+var peers = flag.Bool("peers", false, "let the other clients play every job against a real limiter")
 
 // TestMiddlewares holds throttle to its targets behind Go limiters that others wrote, in virtual time.
 func TestMiddlewares(t *testing.T) {
@@ -37,7 +37,7 @@ func TestMiddlewares(t *testing.T) {
 				runs := playSeeds(t, job, seedCount(), client.setups(unbriefed)[0])
 				fmt.Printf("%-16s %v\n", titleOf(client.name), runs)
 				rows[i].tallies = append(rows[i].tallies, tallyOf("", runs))
-				if client.name == ours {
+				if isOurs(client) {
 					total.add(rows[i].tallies[0])
 					if err := runs.Missed(); err != nil {
 						t.Error(err)

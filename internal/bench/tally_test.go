@@ -141,7 +141,8 @@ func limiterTable(rows []row) string {
 
 // publishLimiters writes a section on real limiters, if every client has played every job.
 func publishLimiters(t *testing.T, section, caption string, rows []row) {
-	if slices.ContainsFunc(rows, func(r row) bool { return len(r.tallies) < len(generalClients()) }) {
+	incomplete := func(r row) bool { return len(r.tallies) < len(generalClients()) || slices.Contains(r.tallies, nil) }
+	if len(rows) == 0 || slices.ContainsFunc(rows, incomplete) {
 		assert.False(t, *write, "-write needs every job of %q", section)
 		return
 	}
