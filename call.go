@@ -13,6 +13,7 @@ import (
 	"github.com/throttle/throttle/internal/clock"
 	"github.com/throttle/throttle/internal/learn"
 	"github.com/throttle/throttle/internal/meter"
+	"github.com/throttle/throttle/internal/routes"
 	"github.com/throttle/throttle/internal/sched"
 	"github.com/throttle/throttle/internal/spool"
 	"github.com/throttle/throttle/providers"
@@ -32,7 +33,7 @@ type call struct {
 	api   *api
 	id    providers.Scope
 	route providers.Route
-	path  path // for an API without routes of its own
+	path  routes.Path // for an API without routes of its own
 	load  meter.Load
 	scope *scope
 	lane  *routeLane
@@ -86,7 +87,7 @@ func (c *call) classify() (err error) {
 	if c.api.Route != nil {
 		c.route = c.api.Route(c.req)
 	} else {
-		c.route.Limits, c.path = c.api.all, pathOf(c.req)
+		c.route.Limits, c.path = c.api.all, routes.PathOf(c.req.Method, c.req.URL.Path)
 	}
 
 	cost := max(c.route.Cost, 1)

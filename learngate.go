@@ -1,11 +1,10 @@
 package throttle
 
 import (
-	"math/rand/v2"
-
 	"github.com/throttle/throttle/internal/clock"
 	"github.com/throttle/throttle/internal/learn"
 	"github.com/throttle/throttle/internal/meter"
+	"github.com/throttle/throttle/internal/routes"
 	"github.com/throttle/throttle/internal/sched"
 	"github.com/throttle/throttle/internal/share"
 )
@@ -13,16 +12,13 @@ import (
 // learnGate holds calls to what replies have taught about one quota.
 type learnGate struct {
 	sched.GateState
-	learn.Learner
+	*learn.Learner
 	clock *clock.Clock
-	name  quotaName
-	title string // for logs
-	whole bool   // it is the scope's, not one quota's
-	lanes int    // that pass it
-
-	// For the atlas: the route that last reported, and whether others ever did.
-	reporter uint64
-	shared   bool
+	id    quotaID
+	group *routes.Group // unless the provider names the quota
+	title string        // for logs
+	whole bool          // it is the scope's, not one quota's
+	lanes int           // that pass it
 }
 
 // time is the learner's time, which goes on while the machine sleeps.
@@ -62,12 +58,13 @@ func (g *learnGate) Earliest(now int64, c *sched.Claim, ahead meter.Load) meter.
 
 func (g *learnGate) Take(now int64, claim *sched.Claim) int64 {
 	c := callOf(claim)
-	f := &c.flight
-	if !g.whole && c.path.id != 0 {
-		f.before, f.reporter = g.Snapshot(g.time(now)), g.reporter
+	f, due := &c.flight, g.time(c.Due())
+	if now = g.time(now); g.group != nil {
+		f.quota = c.scope.routes.Start(now, due, g.group, c.path, c.Load())
+	} else {
+		*f.ticket(g) = g.Start(now, due, c.Load())
 	}
-	*f.ticket(g) = g.Start(g.time(now), g.time(c.Due()), c.Load())
-	f.sentAt, f.taught = now, false
+	f.taught = false
 	return 0
 }
 
@@ -84,43 +81,41 @@ func (g *learnGate) rested(now int64) bool { return g.Rested(g.time(now)) }
 
 // flight is what the learn gates note of an attempt that they grant.
 type flight struct {
-	tickets [2]learn.Ticket
-	sentAt  int64
-	taught  bool // the learners have had the attempt's end
-
-	// For the atlas.
-	before   learn.Snapshot
-	reporter uint64
+	scope  learn.Ticket
+	quota  routes.Call // only its Ticket, if the provider names the quota
+	taught bool        // the learners have had the attempt's end
 }
 
 func (f *flight) ticket(g *learnGate) *learn.Ticket {
 	if g.whole {
-		return &f.tickets[0]
+		return &f.scope
 	}
-	return &f.tickets[1]
+	return &f.quota.Ticket
+}
+
+// storeName is the quota's name in a store.
+func (g *learnGate) storeName() string { return string(g.appendStoreName(nil)) }
+
+func (g *learnGate) appendStoreName(to []byte) []byte {
+	key := g.id.key
+	if g.group != nil {
+		key = g.group.Key
+	}
+	return append(append(append(to, g.id.name...), 0), key...)
 }
 
 func (c *call) describe(to *share.Claim) {
-	to.Scope, to.Quota, to.Learns, to.Route = c.scope.storeKey, c.lane.quota.name.String(), true, c.path.id
+	to.Scope, to.Quota, to.Learns, to.Route = c.scope.storeKey, c.lane.storeName, true, c.path.ID
 }
 
-func (n quotaName) String() string { return n.name + "\x00" + n.key }
-
+// storeRefused returns the lane for a call that the store has sent back. A pause
+// that another route earned in another process may not concern this one.
 func (c *call) storeRefused(now int64, a *share.Answer, h *meter.Hold) *sched.Lane {
-	h.Limit = c.lane.quota.label(h.Limit)
-	c.adoptPause(now, a)
+	g := c.lane.quota
+	h.Limit = g.label(h.Limit)
+	if stated := a.Certain && (a.Cause == share.ByPause || a.Cause == share.ByQuota); stated && g.group != nil && c.lane.storeName == g.storeName() {
+		c.scope.routes.Blame(g.time(now), g.group, a.Route, a.RetryAfter, a.Cause == share.ByQuota)
+	}
 	_ = c.chooseLane(now) // it cannot fail for a call that has a lane
 	return &c.lane.Lane
-}
-
-// adoptPause takes over another process's pause where routes are yet to be told
-// apart, so that a route which it may not concern can find out.
-func (c *call) adoptPause(now int64, a *share.Answer) {
-	stated := a.Certain && (a.Cause == share.ByPause || a.Cause == share.ByQuota)
-	byAnotherRoute := c.path.id != 0 && a.Route != c.path.id
-	if stated && byAnotherRoute && int64(a.RetryAfter) > scoutMargin {
-		g := c.lane.quota
-		g.Pause(g.time(now), a.RetryAfter, rand.Float64())
-		c.scope.atlas.blame(path{id: a.Route}, g.StatedUntil())
-	}
 }

@@ -27,6 +27,7 @@ func (c *call) learn() {
 		}
 		if shared = c.takeSharedGrant(); shared != nil {
 			told = c.settlement(now, g, how, &change)
+			told.Accepted = reply.Outcome == learn.Accepted
 		}
 		c.Release(now, how)
 		c.refused, c.reserved, c.lane.lastUsed = change.Refused, false, now
@@ -34,11 +35,10 @@ func (c *call) learn() {
 			c.leaveLocked(now)
 		}
 		if change.Setback {
-			s.atlas.scoutAmong(s, now, g)
 			s.Reconsider()
 		}
 		s.shard.Wake(g)
-		c.countAttempt(now, &change, &s.budget)
+		c.countAttempt(g.time(now), &change, &s.budget)
 	})
 
 	if how == sched.Open {
@@ -51,7 +51,7 @@ func (c *call) learn() {
 // lesson is the attempt's end in the learner's terms.
 func (c *call) lesson() learn.Reply {
 	v := &c.verdict
-	r := learn.Reply{Readings: c.report.Readings, Refusals: c.retry.refusals, Gap: v.Gap}
+	r := learn.Reply{Readings: c.report.Readings, History: c.retry.history, Gap: v.Gap}
 	r.WantQuotas = len(r.Readings) > 0 && (c.transport.hook != nil || c.inStore.grant != nil)
 	if v.Outcome != providers.Final {
 		r.Limit, r.Random = printable(v.Limit), rand.Float64()
@@ -80,67 +80,38 @@ func (c *call) lesson() learn.Reply {
 }
 
 // teach returns the gate of the quota that the reply is about, and what changed.
-func (c *call) teach(now int64, reply *learn.Reply) (g *learnGate, change learn.Change) {
-	s := c.scope
-	from := c.lane.quota
-	at, ticket := from.time(now), *c.flight.ticket(from)
+func (c *call) teach(now int64, reply *learn.Reply) (*learnGate, learn.Change) {
+	s, lane := c.scope, c.lane
 	c.flight.taught = true
 
-	g, moved := c.quotaOfReply(now, reply)
-	if g != from {
-		from.Abandon(ticket)
-		ticket = g.Adopt(ticket)
-	}
-	// The learner that a refusal does not concern takes it for no answer.
-	wide, narrow := learn.Reply{Outcome: reply.Outcome}, *reply
-	if reply.Outcome == learn.Throttled || reply.Outcome == learn.TooMany || reply.Outcome == learn.Unavailable {
-		if wide.Outcome = learn.Cached; c.verdict.WholeScope && reply.Outcome != learn.Unavailable {
-			wide, narrow = *reply, learn.Reply{Outcome: learn.Cached, Readings: reply.Readings, WantQuotas: reply.WantQuotas}
-			wide.Readings = nil
+	// A refusal concerns either the quota or the whole scope. The learner of the
+	// other takes it for a call that cost nothing.
+	forScope, forQuota := learn.Reply{Outcome: reply.Outcome}, *reply
+	switch reply.Outcome {
+	case learn.Throttled, learn.TooMany, learn.Unavailable:
+		if forScope.Outcome = learn.Cached; c.verdict.WholeScope && reply.Outcome != learn.Unavailable {
+			forScope, forQuota.Outcome, forQuota.Wait = *reply, learn.Cached, 0
+			forScope.Readings = nil
 		}
 	}
-	ofScope := s.whole.Finish(at, *c.flight.ticket(&s.whole), &wide)
-	if change = g.Finish(at, ticket, &narrow); ofScope.Refused {
-		ofScope.Quotas, ofScope.Setback = change.Quotas, ofScope.Setback || change.Setback
+	ofScope := s.whole.Finish(s.whole.time(now), c.flight.scope, &forScope)
+	g, change, regroup := c.teachQuota(now, &forQuota)
+	if change.Setback = change.Setback || ofScope.Setback; ofScope.Refused {
+		ofScope.Quotas, ofScope.Setback = change.Quotas, change.Setback
 		change = ofScope
 	}
-	if c.path.id != 0 {
-		if reply.Outcome == learn.Throttled || reply.Wait > 0 || change.Spent {
-			s.atlas.blame(c.path, g.StatedUntil())
-		}
-		change.Setback = s.atlas.carry(s, now, c.path, reply.Wait) || change.Setback
-	}
 	for i := range reply.Readings {
-		s.dropPreset(now, c.lane, reply.Readings[i].Name)
+		s.dropPreset(now, lane, reply.Readings[i].Name)
 	}
-	if moved {
-		s.atlas.scoutAmong(s, now, s.atlas.origin)
+	if regroup {
 		s.regroup(now)
 	}
 	return g, change
 }
 
-// quotaOfReply also reports whether the request's route has just changed quota.
-func (c *call) quotaOfReply(now int64, reply *learn.Reply) (g *learnGate, moved bool) {
-	s := c.scope
-	g = c.lane.quota
-	if c.path.id != 0 {
-		return s.atlas.place(s, now, c, reply, c.status())
-	}
-	name := c.verdict.Quota
-	if name == "" || name == g.name.name && len(s.aliases) == 0 {
-		return g, false
-	}
-	if c.route.Endpoint != "" && s.quotaOf(c).name != name {
-		s.alias(c.route.Endpoint, name)
-	}
-	to := s.quota(quotaName{name, c.route.QuotaKey})
-	return to, to != g && c.route.Endpoint != ""
-}
-
 // settlement is what the store is to be told.
 func (c *call) settlement(now int64, g *learnGate, how sched.Ending, change *learn.Change) share.Settlement {
-	told := share.Settlement{Unsent: how == sched.Unused, KeepSlots: how == sched.Open, Quota: g.name.String()}
+	told := share.Settlement{Unsent: how == sched.Unused, KeepSlots: how == sched.Open, Quota: g.storeName()}
 	at, v := g.time(now), &c.verdict
 	if change.Refused || v.Outcome == providers.Failed && v.Wait > 0 {
 		told.WholeScope = v.WholeScope && v.Outcome == providers.Throttled

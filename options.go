@@ -194,8 +194,9 @@ func WithScope(scope func(*http.Request) string) Option {
 }
 
 // WithMaxAttempts bounds the requests sent for one call. The default is 8, of
-// which at most 4 may be failures; races lost to other clients of a reported
-// quota come on top. With 1 the transport paces and learns, but never retries.
+// which at most 4 may be failures; but where the quota has served before, or a
+// reply names a reset, a refused call goes on for up to 65 minutes. A number that
+// is given is exact. With 1 the transport paces and learns, but never retries.
 func WithMaxAttempts(n int) Option {
 	return option(func(c *config) error {
 		c.maxAttempts = n

@@ -14,12 +14,11 @@ import (
 	"github.com/hashicorp/go-retryablehttp"
 
 	"github.com/throttle/throttle/internal/learn"
-	"github.com/throttle/throttle/internal/sched"
 	"github.com/throttle/throttle/providers"
 )
 
 const (
-	defaultAttempts, defaultFailures = 8, 4
+	defaultAttempts, defaultFailures = learn.Attempts, 4
 	defaultBase, defaultCap          = 500 * time.Millisecond, 30 * time.Second
 )
 
@@ -35,9 +34,9 @@ type retryState struct {
 	delay   time.Duration // drawn for the last attempt
 	again   bool          // another attempt is to follow
 
-	failures     int
-	refusals     int   // but for races that were lost to other clients
-	refusedSince int64 // the first refusal, or 0
+	failures, refusals int
+	history            learn.History
+	aside              time.Duration // to wait outside the queue after a refusal: see learn.StepAside
 }
 
 // countAttempt applies the bounds on attempts, and the scope's budget, to an
@@ -50,13 +49,10 @@ func (c *call) countAttempt(now int64, change *learn.Change, budget *retryBudget
 	if !r.again {
 		return
 	}
-	if c.refused {
-		r.refusedSince = cmp.Or(r.refusedSince, now)
-		if !change.LostRace {
-			r.refusals++
-		}
-		keepsPlace := most == 0 && change.Hopeful && now-r.refusedSince < sched.MaxStall
-		r.again = keepsPlace || c.attempt < cmp.Or(most, defaultAttempts)
+	if c.refused || change.Tested {
+		r.history, r.refusals = change.History, r.refusals+1
+		r.again = most == 0 && change.Advice != learn.GiveUp || c.attempt < most
+		r.aside = time.Duration(max(change.BackAt-now, 0))
 		return
 	}
 	if c.overloaded() {
@@ -146,7 +142,7 @@ func (c *call) planRetry() (delay time.Duration, again bool) {
 	}
 	switch v := &c.verdict; {
 	case c.refused && v.Outcome != providers.Crowded:
-		return 0, true
+		return c.retry.aside, true
 	case v.Outcome == providers.Failed && v.Wait > 0 && (c.transport.backOff == nil || c.retry.delay <= v.Wait):
 		return 0, true
 	default:

@@ -1,7 +1,9 @@
 package throttle
 
 import (
+	"cmp"
 	"crypto/sha256"
+	"encoding/binary"
 	"encoding/hex"
 	"fmt"
 	"slices"
@@ -10,17 +12,14 @@ import (
 
 	"github.com/throttle/throttle/internal/learn"
 	"github.com/throttle/throttle/internal/limit"
+	"github.com/throttle/throttle/internal/routes"
 	"github.com/throttle/throttle/internal/sched"
 	"github.com/throttle/throttle/internal/shard"
 	"github.com/throttle/throttle/providers"
 )
 
-const (
-	// scopeGrace is how long scopes and lanes are kept after their last call.
-	scopeGrace = int64(5 * time.Minute)
-	// maxAliases bounds the endpoints whose quota replies have corrected.
-	maxAliases = 4096
-)
+// scopeGrace is how long scopes and lanes are kept after their last call.
+const scopeGrace = int64(5 * time.Minute)
 
 // scope is all that a transport knows about one owner of quota.
 type scope struct {
@@ -31,23 +30,22 @@ type scope struct {
 
 	lanes   shard.Map[shard.Key, *routeLane]
 	limits  shard.Map[providers.Draw, *routeLimit]
-	quotas  shard.Map[quotaName, *learnGate]
+	quotas  shard.Map[quotaID, *learnGate]
 	always  []*limit.Gate
 	whole   learnGate         // for refusals that concern every call
 	aliases map[string]string // Route.Endpoint to Verdict.Quota
-	atlas   atlas
+	routes  *routes.Table     // for an API without routes of its own
 	budget  retryBudget
 }
-
-type quotaName struct{ name, key string }
 
 // routeLane is the lane of the requests that draw on the same limits and quota.
 type routeLane struct {
 	sched.Lane
-	quota    *learnGate
-	limits   []*routeLimit
-	calls    int // under way: waiting, in flight or between attempts
-	lastUsed int64
+	quota     *learnGate
+	storeName string // the quota's, when the lane was made
+	limits    []*routeLimit
+	calls     int // under way: waiting, in flight or between attempts
+	lastUsed  int64
 }
 
 // routeLimit is one instance of a limit that routes draw on.
@@ -77,7 +75,10 @@ func (t *Transport) scopeFor(key shard.Key, a *api, id providers.Scope) *scope {
 
 func (t *Transport) newScope(sh *engineShard, a *api, id providers.Scope) *scope {
 	s := &scope{tenant: sh.newTenant(), transport: t, api: a, always: limit.NewGates(a.always), budget: initialBudget}
-	s.whole = learnGate{Learner: learn.New(&t.learning), clock: &t.clock, whole: true}
+	s.whole = learnGate{Learner: new(learn.New(&t.learning)), clock: &t.clock, whole: true}
+	if a.Route == nil {
+		s.routes = routes.New(&a.learning)
+	}
 
 	secret := id.Credential
 	if id.Account != "" {
@@ -88,7 +89,7 @@ func (t *Transport) newScope(sh *engineShard, a *api, id providers.Scope) *scope
 		s.name = strings.TrimPrefix(s.name+"/"+fingerprint(secret), "/")
 	}
 	if t.store != nil {
-		sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", a.Name, id.Host, secret))
+		sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", cmp.Or(a.StoreName, a.Name), id.Host, secret))
 		s.storeKey = "transport " + hex.EncodeToString(sum[:])
 	}
 	return s
@@ -105,47 +106,11 @@ func printable(text string) string {
 	}, text[:min(len(text), longest)]))
 }
 
-// quotaOf names the learned state that a request is subject to.
-func (s *scope) quotaOf(c *call) quotaName {
-	if s.api.Route == nil {
-		return quotaName{key: s.atlas.home(c.path)}
-	}
-	if name, ok := s.aliases[c.route.Endpoint]; ok {
-		// A probe that left under the old name is still out: its reply moves the rest.
-		to, old := quotaName{name, c.route.QuotaKey}, s.quotas.Get(quotaName{c.route.Quota, c.route.QuotaKey})
-		if old == nil || !old.Busy() || s.quotas.Get(to) != nil {
-			return to
-		}
-	}
-	return quotaName{c.route.Quota, c.route.QuotaKey}
-}
-
-// alias notes the quota that the server charges an endpoint to.
-func (s *scope) alias(endpoint, quota string) {
-	if s.aliases == nil || len(s.aliases) == maxAliases {
-		s.aliases = make(map[string]string)
-	}
-	s.aliases[strings.Clone(endpoint)] = strings.Clone(quota)
-}
-
-func (s *scope) quota(name quotaName) *learnGate {
-	g := s.quotas.Get(name)
-	if g == nil {
-		name = quotaName{strings.Clone(name.name), strings.Clone(name.key)}
-		g = &learnGate{
-			Learner: learn.New(&s.api.learning),
-			clock:   &s.transport.clock, name: name, title: printable(name.name),
-		}
-		s.quotas.Put(name, g)
-	}
-	return g
-}
-
 // laneOf returns the lane that a request belongs in now. It fails only for a
 // route that draws on an unknown limit, and so never once it has succeeded.
 func (s *scope) laneOf(c *call) (*routeLane, error) {
-	name := s.quotaOf(c)
-	text := append(append(append(make([]byte, 0, 256), name.name...), 0), name.key...)
+	quota := s.quotaOf(c)
+	text := quota.appendStoreName(binary.LittleEndian.AppendUint32(make([]byte, 0, 256), quota.id.group))
 	for _, d := range c.route.Limits {
 		text = append(append(append(append(text, 0), d.Name...), 0), d.Key...)
 	}
@@ -154,7 +119,10 @@ func (s *scope) laneOf(c *call) (*routeLane, error) {
 		return ln, nil
 	}
 
-	ln := &routeLane{quota: s.quota(name)}
+	ln := &routeLane{quota: quota}
+	if s.transport.store != nil {
+		ln.storeName = quota.storeName()
+	}
 	for _, d := range c.route.Limits {
 		l := s.api.named[d.Name]
 		if l == nil {
@@ -210,26 +178,6 @@ func (s *scope) join(c *call) error {
 	return err
 }
 
-// chooseLane sets the lane for the call's next attempt.
-func (c *call) chooseLane(now int64) error {
-	s := c.scope
-	if err := s.join(c); err != nil || !s.atlas.scout(now, c) {
-		return err
-	}
-	s.regroup(now)
-	return s.join(c)
-}
-
-// regroup moves the waiters that replies have shown to belong in another lane.
-func (s *scope) regroup(now int64) {
-	for waiter := range s.Waiters() {
-		if c := callOf(waiter); s.join(c) == nil {
-			waiter.Move(now, &c.lane.Lane)
-		}
-	}
-	s.Reconsider()
-}
-
 // dropPreset stops holding calls to a preset's limit, if a lane has one of the name
 // that a reply has reported.
 func (s *scope) dropPreset(now int64, of *routeLane, name string) {
@@ -268,5 +216,6 @@ func (s *scope) forget(now int64) bool {
 	})
 	s.quotas.Sweep(func(g *learnGate) bool { return g.lanes == 0 && g.rested(now) })
 	s.limits.Sweep(func(g *routeLimit) bool { return g.lanes == 0 && g.Rested(now) })
-	return s.lanes.Len()+s.quotas.Len()+s.limits.Len() == 0 && s.whole.rested(now) && allRested(s.always, now)
+	return s.lanes.Len()+s.quotas.Len()+s.limits.Len() == 0 && s.whole.rested(now) && allRested(s.always, now) &&
+		(s.routes == nil || s.routes.Rested(s.whole.time(now)))
 }

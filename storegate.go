@@ -22,6 +22,7 @@ type storeGate struct {
 	global *storeGate // the engine's, if one of the limits is global
 
 	refusal     meter.Hold
+	askAgain    int64      // when the refusal is checked with the store, at its end or sooner
 	refused     meter.Load // what was refused
 	refusedHigh bool       // and whether its priority was high
 	window      int64      // how many may ask at once; 0 for any number
@@ -57,7 +58,7 @@ func storeGateAmong(gates []sched.Gate) *storeGate {
 func (g *storeGate) refuses(now int64, c *sched.Claim, ahead meter.Load) bool {
 	need := c.Load().Plus(ahead)
 	mayFit := need.Cost < g.refused.Cost || need.Output < g.refused.Output || c.Priority() == sched.High && !g.refusedHigh
-	return g.refusal.Until > now && (g.refusal.Reason == meter.ReasonPause || !mayFit)
+	return g.askAgain > now && (g.refusal.Reason == meter.ReasonPause || !mayFit)
 }
 
 func (g *storeGate) Check(now int64, c *sched.Claim) meter.Hold {
@@ -65,7 +66,9 @@ func (g *storeGate) Check(now int64, c *sched.Claim) meter.Hold {
 	case !c.CanWait(now) && !claimOf(c).inStore.sentBack:
 		return meter.Hold{}
 	case g.refuses(now, c, meter.Load{}):
-		return g.refusal
+		h := g.refusal
+		h.Until, h.Guess = g.askAgain, h.Guess || g.askAgain < h.Until
+		return h
 	case g.window > 0 && g.awaited >= g.window && now < g.lastAsk+askPatience:
 		return meter.Hold{Until: g.lastAsk + askPatience, Reason: g.refusal.Reason, Limit: g.refusal.Limit, Guess: true}
 	default:
@@ -146,7 +149,7 @@ func (g *storeGate) sendBack(now int64, c *claim, a *share.Answer) {
 		at = g.global
 	}
 	ln := c.claimant().storeRefused(now, a, &h)
-	at.refusal, at.window = h, 1
+	at.refusal, at.askAgain, at.window = h, clock.Add(now, max(a.ValidFor(), time.Millisecond)), 1
 	at.refused, at.refusedHigh = c.Load(), c.Priority() == sched.High
 	c.admitLocked(now, ln)
 }

@@ -45,6 +45,7 @@ type Learner struct {
 	inferred inferred
 	pause    pause
 	streak   streak
+	retest   retest
 }
 
 // Ticket is a Learner's note of a call in flight.
@@ -62,14 +63,22 @@ func New(config *Config) Learner {
 // Check says what holds a call that arrived at the given time and is next to
 // go. A call that cannot wait is not held for the sake of a probe.
 func (l *Learner) Check(now, arrived int64, need Load, canWait bool) Hold {
-	if h := meter.Longer(l.pause.check(now), l.reported.check(now, need, l.flight)); h.Holds() {
-		return h
+	if h := l.stated(now, need); h.Holds() {
+		return l.retest.shorten(now, h)
 	}
 	return meter.Longer(l.inferred.check(now, l.flight.Calls, canWait), l.pause.checkOrder(now, arrived))
 }
 
+// stated is the hold that rests on the server's word.
+func (l *Learner) stated(now int64, need Load) Hold {
+	return meter.Longer(l.pause.check(now), l.reported.check(now, need, l.flight))
+}
+
 // Earliest returns what is certain to hold a call that has others ahead of it.
 func (l *Learner) Earliest(now int64, need, ahead Load) Hold {
+	if l.retest.inDoubt(now) && l.retest.applies(l.stated(now, need)) {
+		return Hold{}
+	}
 	return meter.Longer(l.pause.check(now), l.reported.earliest(now, need, ahead))
 }
 
@@ -77,8 +86,11 @@ func (l *Learner) Earliest(now int64, need, ahead Load) Hold {
 // now if a timer fired late.
 func (l *Learner) Start(now, due int64, load Load) Ticket {
 	l.seq++
-	l.flight = l.flight.Plus(load)
 	t := Ticket{sent: now, seq: l.seq, load: load}
+	if l.retest.due(now) && l.retest.applies(l.stated(now, load)) {
+		l.retest.start(t)
+	}
+	l.flight = l.flight.Plus(load)
 	l.pause.start(due)
 	l.inferred.start(&t, due, l.flight.Calls, l.pause.hold.Until)
 	l.reported.start(&t, due, l.flight)
@@ -91,6 +103,7 @@ func (l *Learner) Adopt(t Ticket) Ticket { return l.Start(t.sent, t.sent, t.load
 // Abandon forgets a call that did not reach this quota.
 func (l *Learner) Abandon(t Ticket) {
 	l.flight = l.flight.Minus(t.load)
+	l.retest.abandon(t)
 	l.inferred.abandon(t)
 	l.reported.abandon(t)
 }
@@ -99,6 +112,12 @@ func (l *Learner) Abandon(t Ticket) {
 func (l *Learner) Finish(now int64, t Ticket, r *Reply) Change {
 	l.seq++
 	l.flight = l.flight.Minus(t.load)
+	r.Refusals = min(r.History.Refusals, l.streak.length)
+	tested := l.retest.finish(now, t)
+	if tested && r.Outcome == Accepted {
+		l.pause.lift(now)
+		l.reported = reported{config: l.config}
+	}
 	read := l.reported.observe(now, t, l.seq, r, l.flight)
 
 	// The wait that the server stated, in so many words or as a quota's reset.
@@ -111,7 +130,7 @@ func (l *Learner) Finish(now int64, t Ticket, r *Reply) Change {
 		floor: floor, explained: explained, reported: read.any, slots: read.slots, inFlight: l.flight.Calls,
 	})
 
-	change := Change{Refused: guess.refusal || explained, Spent: read.spent, LostRace: read.lostRace, Setback: read.spent}
+	change := Change{Refused: guess.refusal || explained, Spent: read.spent, Setback: read.spent || tested, Tested: tested}
 	change.WasPaused = l.pause.hold.Until > now
 	l.pause.reopenAt(read.resetAt)
 	name := r.Limit
@@ -131,18 +150,35 @@ func (l *Learner) Finish(now int64, t Ticket, r *Reply) Change {
 			change.Setback = true
 		}
 	}
-	change.Hopeful = l.streak.note(now, r, change.Refused)
-	change.PausedUntil = l.pause.hold.Until
+	change.PausedUntil, change.History = l.pause.hold.Until, r.History
+	switch {
+	case r.Outcome == Accepted:
+		l.streak.accept(l.seq)
+	case change.Refused && !tested:
+		l.advise(now, r, read.lostRace, &change)
+	}
 	if r.WantQuotas {
 		l.reported.quotas(now, l.seq, func(q Quota) { change.Quotas = append(change.Quotas, q) })
 	}
 	return change
 }
 
+// advise says what a refused call should do next.
+func (l *Learner) advise(now int64, r *Reply, lostRace bool, change *Change) {
+	change.Advice, change.History.last = l.streak.refuse(now, l.seq, r), l.seq
+	if !lostRace {
+		change.History.Refusals++
+	}
+	if change.Advice == StepAside {
+		change.BackAt = l.pause.openForOthers(now)
+		change.PausedUntil = l.pause.hold.Until
+	}
+}
+
 // Pause holds every call for at least a wait that the server stated elsewhere. It
 // reports whether that prolongs the pause in force.
 func (l *Learner) Pause(now int64, floor time.Duration, random float64) bool {
-	floor = min(floor, MaxPause)
+	floor, l.retest.heard = min(floor, MaxPause), now
 	extended := l.pause.extend(now, floor, floor, Jitter(floor, random), "")
 	if extended {
 		l.inferred.paused(l.seq, false)
@@ -150,11 +186,19 @@ func (l *Learner) Pause(now int64, floor time.Duration, random float64) bool {
 	return extended
 }
 
-// Retract takes back what the refusals since the last success have taught,
-// because they were about one route, which has left for a Learner of its own.
-func (l *Learner) Retract(now int64) {
+// Split returns a new Learner for routes that may alone be to blame for the pause,
+// and hands the pause over to it. Served says whether they ever got through.
+func (l *Learner) Split(now int64, served bool) Learner {
+	side := New(l.config)
+	side.pause, side.retest.heard = l.pause, l.retest.heard
+	side.streak = streak{since: l.streak.since, length: l.streak.length, served: served}
 	l.pause.lift(now)
-	l.streak.since = 0
+	return side
+}
+
+// Retract takes back what the refusals since the last success have taught,
+// because they were about the routes that Split took away.
+func (l *Learner) Retract(now int64) {
 	l.inferred.retract(now)
 }
 
@@ -166,7 +210,8 @@ func (l *Learner) Busy() bool { return l.flight.Calls > 0 }
 
 // Rested reports whether forgetting the Learner would cost no more than a probe.
 func (l *Learner) Rested(now int64) bool {
-	return l.flight.Calls == 0 && !l.Earliest(now, Load{Calls: 1, Cost: 1, Output: 1}, Load{}).Holds()
+	return l.flight.Calls == 0 && !l.pause.check(now).Holds() &&
+		!l.reported.earliest(now, Load{Calls: 1, Cost: 1, Output: 1}, Load{}).Holds()
 }
 
 // Quotas calls yield with each reported quota.
@@ -174,7 +219,13 @@ func (l *Learner) Quotas(now int64, yield func(Quota)) { l.reported.quotas(now, 
 
 // Beliefs returns all that the Learner holds calls to at present.
 func (l *Learner) Beliefs(now int64) []Belief {
-	return l.inferred.beliefs(now, l.reported.beliefs(now, l.pause.beliefs(now, nil)))
+	all := l.inferred.beliefs(now, l.reported.beliefs(now, l.pause.beliefs(now, nil)))
+	for i, b := range all {
+		if stops := b.Kind == KindPause || b.Kind == KindQuota && b.Value < 1; stops && l.retest.applies(Hold{Until: b.Until}) {
+			all[i].Until = max(l.retest.heard+retestAfter, now)
+		}
+	}
+	return all
 }
 
 // Snapshot returns what Compare needs to know of the moment at which a call leaves.

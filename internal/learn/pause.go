@@ -64,6 +64,16 @@ func (p *pause) lift(now int64) {
 	p.hold.Until, p.stated, p.reopened = min(p.hold.Until, now), min(p.stated, now), min(p.reopened, now)
 }
 
+// openForOthers cuts the pause to what the server stated, and returns when the
+// call that caused it may come back: at its old end, but after another had its turn.
+func (p *pause) openForOthers(now int64) (back int64) {
+	back = p.hold.Until
+	if p.stated <= now {
+		p.hold.Until = min(back, now)
+	}
+	return max(back, p.hold.Until+second)
+}
+
 func (p *pause) beliefs(now int64, all []Belief) []Belief {
 	if p.hold.Until <= now {
 		return all

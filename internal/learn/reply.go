@@ -27,10 +27,14 @@ type Reply struct {
 	Gap      time.Duration // to leave between calls from now on, or 0
 	Random   float64       // from 0 to below 1, for jitter
 
-	// For a refusal: the limit's name, how often this call was refused before, and
+	// History is what the call has met before. The Learner sets Refusals from it: how
+	// often the call was refused since the quota last served anyone.
+	History  History
+	Refusals int
+
+	// For a refusal: the limit's name, and
 	// for want of a Wait either the first of growing pauses or the exact pause.
 	Limit          string
-	Refusals       int
 	Backoff, Exact time.Duration
 
 	// WantQuotas asks for Change.Quotas, which takes an allocation.
@@ -39,17 +43,34 @@ type Reply struct {
 
 // Change is what a reply has changed: what comes out of a Learner.
 type Change struct {
-	Refused  bool // a limiter refused the call; for Unavailable, that is the likelier cause
-	Hopeful  bool // a refused call should keep its place, however often it was refused
-	LostRace bool // it was refused because other clients were quicker to the quota
-	Spent    bool // the reply's own reading leaves a quota without room
-	Setback  bool // those who wait may now have much longer to go
+	Refused bool    // a limiter refused the call; for Unavailable, that is the likelier cause
+	Advice  Advice  // for a refused call
+	History History // for its next Reply
+	Spent   bool    // the reply's own reading leaves a quota without room
+	Setback bool    // those who wait may now have much longer to go
 
+	Tested      bool  // the call went in spite of a long hold, so its failure was to be expected
 	WasPaused   bool  // a pause was in force when the reply came
 	PausedUntil int64 // the end of the latest pause
+	BackAt      int64 // for StepAside
 
 	Quotas []Quota // the new state of each quota that the reply reported, if wanted
 }
+
+// Advice is what a refused call should do, unless its caller has set a number of attempts.
+type Advice uint8
+
+// The kinds of advice.
+const (
+	// Retry at the call's place in the queue.
+	Retry Advice = iota
+	// StepAside is for a call that is refused again and again, while no other has
+	// been tried. It waits outside the queue until Change.BackAt, and the next call
+	// finds out whether the quota is at fault.
+	StepAside
+	// GiveUp and hand the refusal to the caller.
+	GiveUp
+)
 
 // Quota is the state of one reported quota.
 type Quota struct {

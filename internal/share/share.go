@@ -97,6 +97,22 @@ type Answer struct {
 	Route uint64
 }
 
+const (
+	// longHold is the longest that a store holds a fleet to a server's word without
+	// letting one call an hour test it.
+	longHold = 65 * time.Minute
+	// recheck is how soon other processes notice that such a test has succeeded.
+	recheck = time.Minute
+)
+
+// ValidFor is how long a refusal stands without the store being asked again.
+func (a *Answer) ValidFor() time.Duration {
+	if a.RetryAfter > longHold && (a.Cause == ByPause || a.Cause == ByQuota) {
+		return recheck
+	}
+	return a.RetryAfter
+}
+
 // Health says how the store itself is doing.
 type Health struct {
 	// Down is why the store cannot decide, or nil. While it is down, Answer.OK
@@ -115,6 +131,8 @@ type Settlement struct {
 	Ticket string
 	// Unsent says that the call never left, so all of its charge can go back.
 	Unsent bool
+	// Accepted says that the server's limiter let the call through.
+	Accepted bool
 	// KeepSlots keeps the slots of rules with UntilClose. A later settlement with
 	// OnlySlots frees them.
 	KeepSlots, OnlySlots bool

@@ -188,3 +188,47 @@ func TestAbsurdReadingsHarmNothing(t *testing.T) {
 		e.about(24*time.Hour, p.refused(learning(), share.ByPause).RetryAfter)
 	})
 }
+
+func TestOneCallAnHourTestsALongHold(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		hold  share.Settlement
+		cause share.Cause
+	}{
+		"pause":         {share.Settlement{Pause: 20 * time.Hour}, share.ByPause},
+		"scope's pause": {share.Settlement{Pause: 20 * time.Hour, WholeScope: true}, share.ByPause},
+		"spent quota":   {reads(0, 20*time.Hour), share.ByQuota},
+	} {
+		t.Run(name, func(t *testing.T) {
+			virtually(t, func(e *env) {
+				a, b, claim := e.process(), e.process(), learning()
+				a.call(claim, c.hold)
+				for _, test := range []share.Settlement{c.hold, {Accepted: true}} {
+					time.Sleep(58 * time.Minute)
+					assert.True(e, b.refused(claim, c.cause).Certain)
+					time.Sleep(3 * time.Minute)
+					grant := b.granted(claim)
+					a.refused(claim, c.cause)
+					b.settle(claim, grant, test)
+				}
+				time.Sleep(2 * time.Minute)
+				a.call(claim, share.Settlement{Accepted: true})
+				b.granted(claim)
+			})
+		})
+	}
+}
+
+func TestAHoldOfUnderTwoHoursIsTestedAfterOne(t *testing.T) {
+	t.Parallel()
+	virtually(t, func(e *env) {
+		p, c := e.process(), learning()
+		p.call(c, share.Settlement{Pause: 100 * time.Minute})
+		time.Sleep(40 * time.Minute)
+		e.about(20*time.Minute, p.refused(c, share.ByPause).RetryAfter)
+		time.Sleep(21 * time.Minute)
+		p.call(c, share.Settlement{Pause: 64 * time.Minute})
+		time.Sleep(62 * time.Minute)
+		p.refused(c, share.ByPause) // a shorter hold is sat out
+	})
+}

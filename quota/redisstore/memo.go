@@ -39,8 +39,8 @@ type entry struct {
 
 type refusal struct {
 	ask
-	answer share.Answer
-	until  time.Time
+	answer       share.Answer
+	asked, until time.Time // it is not used from until on
 }
 
 // ask is what sets claims of one identity apart.
@@ -198,7 +198,7 @@ func (e *entry) refused(c *share.Claim, now time.Time) (share.Answer, bool) {
 	for i := range e.refusals {
 		if r := &e.refusals[i]; r.ask == askOf(c) && r.until.After(now) {
 			a := r.answer
-			a.RetryAfter = r.until.Sub(now)
+			a.RetryAfter -= now.Sub(r.asked)
 			return a, true
 		}
 	}
@@ -217,5 +217,5 @@ func (e *entry) refuse(c *share.Claim, a share.Answer, asked time.Time) {
 	if len(e.refusals) == maxRefusals {
 		e.refusals = slices.Delete(e.refusals, 0, 1)
 	}
-	e.refusals = append(e.refusals, refusal{askOf(c), a, asked.Add(a.RetryAfter)})
+	e.refusals = append(e.refusals, refusal{askOf(c), a, asked, asked.Add(a.ValidFor())})
 }

@@ -82,7 +82,7 @@ func (s *Store) settleRequest(c *share.Claim, t *ticket, end *share.Settlement) 
 	}
 	flown := keys.learned(c.Quota)
 	r.keys = append(r.keys, keys.pause(), flown, flown+heldSuffix, keys.learned(end.Quota))
-	r.add(cost(c), bounded(c.Output), t.probe, c.Route>>32, c.Route&math.MaxUint32)
+	r.add(cost(c), bounded(c.Output), t.probe, t.test && end.Accepted, c.Route>>32, c.Route&math.MaxUint32)
 	r.add(micros(end.Pause), end.WholeScope, len(end.Readings))
 	for _, reading := range end.Readings {
 		r.add(readingID(reading.Name), int(reading.Unit), bounded(reading.Limit), bounded(reading.Remaining))

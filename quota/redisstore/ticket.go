@@ -23,6 +23,7 @@ type ticket struct {
 	hold    string   // the id of the call's holds
 	tracked bool     // the call counts as in flight against learned quotas
 	probe   bool     // the fleet waits for its reply
+	test    bool     // it goes in spite of a long hold, to test it
 	marks   []string // for each draw, what a refund needs; empty if there is no refund
 }
 
@@ -34,7 +35,7 @@ func parseTicket(note string, draws int) ticket {
 	case len(words) == 3 && words[0] == "b" && draws == 1:
 		return ticket{sent: words[1], hold: "0", marks: words[2:]}
 	case len(words) == 5+draws && words[0] == "g":
-		return ticket{sent: words[1], hold: words[2], tracked: words[3] == "1", probe: words[4] == "1", marks: words[5:]}
+		return ticket{sent: words[1], hold: words[2], tracked: words[3] == "1", probe: words[4] != "0", test: words[4] == "2", marks: words[5:]}
 	case len(words) > 1 && words[0] == leasePrefix+"g":
 		return ticket{sent: words[1], hold: "0"}
 	default:

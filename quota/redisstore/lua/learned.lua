@@ -6,6 +6,7 @@
 -- fleet's calls in flight.
 
 local MEMORY = MINUTE -- how long a quota or a pause is remembered after it ends
+local LONG_HOLD, RETEST_AFTER = 65 * MINUTE, 60 * MINUTE
 local MAX_QUOTAS, MAX_LOWS, MAX_MISSES = 16, 8, 3
 local UNITS = { [0] = 'calls', 'units', 'output', [4] = 'calls' } -- by share.Unit
 
@@ -85,7 +86,7 @@ local function openLearned(key)
 
   function k.save()
     state.at = k.now
-    local out, ends = append({ state, k.pause }, k.line), max(k.now, k.pause.ends)
+    local out, ends = append({ state, k.pause }, k.line), max(k.now, k.pause.ends, k.keepUntil or 0)
     for _, quota in ipairs(k.quotas) do
       table.insert(out, quota)
       append(append(out, quota.lows), quota.line)
@@ -118,6 +119,23 @@ local function pauseGate(k, scopePause)
   end
 
   return gate
+end
+
+-- One wrong reply must not stop a fleet for days, so one call an hour may test a
+-- hold that lasts longer than LONG_HOLD. Returns the time until that call, or nil
+-- if the gates hold no call for so long.
+local function untilRetest(k, gates, scopePause)
+  local wait = 0
+  for _, gate in ipairs(gates) do wait = max(wait, gate.wait(0) or 0) end
+  k.keepUntil = scopePause.ends
+  if wait > LONG_HOLD and k.state.heard == 0 then k.state.heard, k.changed = k.now, true end
+
+  -- A scope's pause may have begun with the reply to another quota's call, so only
+  -- what is left of it tells its length.
+  local last = max(k.state.heard, k.state.probed)
+  local began = (scopePause.ends > clock or last == 0) and clock or last
+  if wait == 0 or clock + wait - began <= LONG_HOLD then return nil end
+  return max(last + RETEST_AFTER - clock, 0)
 end
 
 local function quotaGate(k, quota, call)

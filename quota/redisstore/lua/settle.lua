@@ -12,7 +12,7 @@ end
 if not nextFlag() then return corrupt end
 
 local call = { calls = 1, units = nextNumber(), output = nextNumber() }
-local probe, route1, route2 = nextFlag(), nextNumber(), nextNumber()
+local probe, refuted, route1, route2 = nextFlag(), nextFlag(), nextNumber(), nextNumber()
 local pause, wholeScope = nextNumber(), nextFlag()
 
 -- The call flew under one name, and its reply may speak of another.
@@ -22,10 +22,17 @@ local taught = taughtKey == flownKey and flown or openLearned(taughtKey)
 flown.openFlights(flightsKey, holdLife)
 local counted = flown.flights.remove(holdID .. ' ' .. digits(call.units) .. ' ' .. digits(call.output))
 
+-- A call that tested a long hold got through.
+if refuted then
+  flown.pause, flown.quotas = noPause(), {}
+  redis.call('DEL', scopeKey)
+end
+
 if pause > 0 and wholeScope then
   local scopePause = readPause(scopeKey)
   extend(scopePause, pause, route1, route2)
   write(scopeKey, { scopePause }, scopePause.ends + MEMORY - clock)
+  flown.keepUntil = scopePause.ends -- see untilRetest
 elseif pause > 0 then
   extend(taught.pause, pause, route1, route2)
 end
@@ -48,7 +55,7 @@ for _ = 1, nextNumber() do
 end
 
 if not unsent then
-  flown.state.heard = max(flown.state.heard, sent)
+  flown.state.heard, taught.state.heard = max(flown.state.heard, sent), max(taught.state.heard, sent)
   -- A quota that several probes in a row do not mention is no longer reported.
   flown.quotas = filter(flown.quotas, function(quota)
     if quota.read then return true end

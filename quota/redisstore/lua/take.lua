@@ -15,13 +15,15 @@ for i = 1, nextNumber() do
   limits[i].draw = i - 1
 end
 
-local gates, k = append({}, limits), nil
+local gates, k, retest = append({}, limits), nil, nil
 if nextFlag() then
   local scopePause = readPause(nextKey())
   k = openLearned(nextKey())
   k.openFlights(nextKey(), holdLife)
-  table.insert(gates, pauseGate(k, scopePause))
-  for _, quota in ipairs(k.quotas) do table.insert(gates, quotaGate(k, quota, call)) end
+  local learned = { pauseGate(k, scopePause) }
+  for _, quota in ipairs(k.quotas) do table.insert(learned, quotaGate(k, quota, call)) end
+  retest = untilRetest(k, learned, scopePause)
+  if retest ~= 0 then append(gates, learned) end
 end
 
 local since, newest = findPlaces(gates, id)
@@ -48,6 +50,8 @@ if worst then
   local cause, retry = worst.cause, worst.delay
   if worst.delay > worst.own or worst.probing then cause = BY_TURN end
   local certain = cause ~= BY_TURN and not worst.blind and not worst.unsure
+  -- A longer hold is told whole, so that calls fail at once: see share.Answer.ValidFor.
+  if retest and not worst.draw and retest < retry and retry <= LONG_HOLD then retry, certain = retest, false end
   local leaves = certain and patience > 0 and retry > patience
   if waits and not worst.hopeless and not leaves then
     local watching = cause ~= BY_PAUSE and overtaken(gates, worst)
@@ -62,7 +66,7 @@ if worst then
   }
 end
 
-local probe, crowded, tracked, leased, marks = false, false, false, 0, {}
+local probe, crowded, tracked, leased, marks = retest == 0 and not peek, false, false, 0, {}
 if not peek then
   for _, gate in ipairs(gates) do
     probe, crowded = probe or gate.probing, crowded or gate.crowded
@@ -93,5 +97,5 @@ for _, gate in ipairs(limits) do
   if not least or gate.room() < least.room() then least = gate end
 end
 local sent = k and max(clock, k.state.at) or clock
-local note = append({ 'g', digits(sent), holdID, tracked and '1' or '0', probe and '1' or '0' }, marks)
+local note = append({ 'g', digits(sent), holdID, tracked and '1' or '0', retest == 0 and '2' or probe and '1' or '0' }, marks)
 return { table.concat(note, ' '), corrupt, least and least.draw or -1, least and remaining(least) or 0, leased }
