@@ -28,7 +28,7 @@ const (
 // A booking lasts until its lane is empty.
 type booking struct {
 	lane *Lane
-	gate *GateState
+	gate *waitState
 	// patience bounds the room that stands idle where there is no forecast, such
 	// as a slot: others are held for at most this long before and after the lane is
 	// due. Each miss adds twice the time that the lane had waited for this gate, so
@@ -42,7 +42,7 @@ type booking struct {
 }
 
 // noteGrant notes whom a grant of the given rank, made at seq, has overtaken.
-func (g *GateState) noteGrant(now int64, r rank, seq uint64) {
+func (g *waitState) noteGrant(now int64, r rank, seq uint64) {
 	i := r.priority.index()
 	g.lastGrant, g.overtaken[i] = now, max(g.overtaken[i], r.turn)
 	for i++; i < priorities; i++ {
@@ -52,7 +52,7 @@ func (g *GateState) noteGrant(now int64, r rank, seq uint64) {
 
 // bookIfOvertaken books the gate that the lane is leaving, if it must go on to
 // wait for room that a claim behind it took meanwhile.
-func (ln *Lane) bookIfOvertaken(now int64, next *GateState) {
+func (ln *Lane) bookIfOvertaken(now int64, next *waitState) {
 	p := &ln.place
 	if p.line == nil || p.line.gate == next {
 		return
@@ -71,7 +71,7 @@ func (ln *Lane) bookIfOvertaken(now int64, next *GateState) {
 	}
 }
 
-func (ln *Lane) book(g *GateState) *booking {
+func (ln *Lane) book(g *waitState) *booking {
 	for _, b := range ln.bookings {
 		if b.gate == g {
 			return b
@@ -83,9 +83,13 @@ func (ln *Lane) book(g *GateState) *booking {
 }
 
 // behindBooking returns a gate at which c would take room that is booked.
-func (ln *Lane) behindBooking(now int64, c *Claim) (meter.Hold, *GateState) {
+func (ln *Lane) behindBooking(now int64, c *Claim) (meter.Hold, *waitState) {
 	for _, g := range ln.gates {
-		for _, b := range g.state().bookings {
+		w := g.state().waits
+		if w == nil {
+			continue
+		}
+		for _, b := range w.bookings {
 			if b.lane == ln || !b.lane.place.rank.before(ln.rankOf(c)) {
 				continue
 			}

@@ -38,7 +38,7 @@ func (ln *Lane) estimate(now int64, c *Claim, ahead meter.Load, newcomer bool) (
 	for _, g := range ln.gates {
 		before := ahead
 		if newcomer {
-			before = before.Plus(g.state().line.loadAhead(ln, c.priority))
+			before = before.Plus(lineAt(g).loadAhead(ln, c.priority))
 		}
 		h := g.Earliest(from, c, before)
 		if h.Guess {
@@ -69,7 +69,7 @@ func (ln *Lane) hopeless(now int64, c *Claim, known meter.Hold) bool {
 
 // giveUpAt is when a head that has no deadline, and waits for another claim to
 // end, will have stood still for too long.
-func (ln *Lane) giveUpAt(c *Claim, h meter.Hold, at *GateState) int64 {
+func (ln *Lane) giveUpAt(c *Claim, h meter.Hold, at *waitState) int64 {
 	if h.Until != meter.Never || c.deadline != meter.Never || ln.group.shard.config.Patient {
 		return meter.Never
 	}

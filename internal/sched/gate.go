@@ -34,6 +34,13 @@ type Gate interface {
 
 // GateState is what the scheduler keeps at each gate. The zero value is ready.
 type GateState struct {
+	waits *waitState // nil until a lane that passes the gate has a waiter
+}
+
+func (g *GateState) state() *GateState { return g }
+
+// waitState is who waits for a gate, and who has passed them.
+type waitState struct {
 	line      *line      // nil while no lane waits here
 	bookings  []*booking // of lanes that wait at other gates
 	announced int64      // the end of the last stall that a waiter was told of
@@ -44,7 +51,13 @@ type GateState struct {
 	overtaken [priorities]uint64
 }
 
-func (g *GateState) state() *GateState { return g }
+// lineAt returns the lanes that wait at a gate, or nil.
+func lineAt(g Gate) *line {
+	if w := g.state().waits; w != nil {
+		return w.line
+	}
+	return nil
+}
 
 // Ending is how a grant ends. The scheduler only passes it on to the gates.
 type Ending uint8

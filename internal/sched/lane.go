@@ -58,6 +58,7 @@ func (ln *Lane) SetGates(gates []Gate) {
 		s := ln.group.shard
 		ln.leaveLine()
 		ln.dropBookings()
+		ln.prepareGates()
 		s.regated, s.pending = append(s.regated, ln), true
 	}
 }
@@ -214,7 +215,7 @@ func (ln *Lane) Reconsider(now int64) {
 // advance grants from the head until a gate holds it, and waits at that gate.
 func (ln *Lane) advance(now int64) {
 	for c := ln.head(); c != nil; c = ln.head() {
-		if h, at := ln.blocker(now, c); at == nil {
+		if h, at := ln.blocker(now, c); !h.Holds() {
 			ln.grantHead(now, c)
 		} else if ln.waitAt(now, c, h, at) {
 			return
@@ -222,21 +223,18 @@ func (ln *Lane) advance(now int64) {
 	}
 }
 
-// blocker returns the gate that holds c longest, or else one where another lane
-// goes first, or nil.
-func (ln *Lane) blocker(now int64, c *Claim) (longest meter.Hold, at *GateState) {
-	contested := false
+// blocker returns what holds c longest, or else a lane that goes first, and at
+// which gate. It returns no hold if c may go.
+func (ln *Lane) blocker(now int64, c *Claim) (longest meter.Hold, at *waitState) {
 	for _, g := range ln.gates {
-		state := g.state()
 		if h := g.Check(now, c); h.Outlasts(longest) {
-			longest, at = h, state
+			longest, at = h, g.state().waits
 		}
-		contested = contested || state.line != nil || len(state.bookings) > 0
 	}
-	if at != nil || !contested {
+	if longest.Holds() || ln.group.shard.queued == 0 {
 		return longest, at
 	}
-	if h, at := ln.behindInLine(c); at != nil {
+	if h, at := ln.behindInLine(c); h.Holds() {
 		return h, at
 	}
 	return ln.behindBooking(now, c)
@@ -265,10 +263,17 @@ func (ln *Lane) grant(now int64, c *Claim, r rank) {
 	s := ln.group.shard
 	c.state, c.returning, c.gates, c.due = granted, true, ln.gates, now-s.late
 	c.marks = c.markSpace[:0]
-	seq := s.next()
 	for _, g := range ln.gates {
 		c.marks = append(c.marks, g.Take(now, c))
-		g.state().noteGrant(now, r, seq)
+	}
+	if s.queued == 0 {
+		return
+	}
+	seq := s.next()
+	for _, g := range ln.gates {
+		if w := g.state().waits; w != nil {
+			w.noteGrant(now, r, seq)
+		}
 	}
 }
 
@@ -278,10 +283,20 @@ func (ln *Lane) insert(c *Claim) {
 	}
 	if ln.size == 0 {
 		ln.group.addBusy(ln)
+		ln.prepareGates()
 	}
 	ln.lists[c.priority.index()].insert(c)
 	ln.count(c, 1)
 	c.state, c.lane = waiting, ln
+}
+
+// prepareGates gives the gates of a lane with waiters their waitState.
+func (ln *Lane) prepareGates() {
+	for _, g := range ln.gates {
+		if state := g.state(); state.waits == nil {
+			state.waits = new(waitState)
+		}
+	}
 }
 
 // remove takes a waiter out, and reports whether it was the head. The lane then

@@ -23,7 +23,7 @@ const (
 // spent lane is in nobody's way elsewhere. The first lane either has the timer set
 // or waits for a release; the others wait to become first.
 type line struct {
-	gate   *GateState
+	gate   *waitState
 	lanes  []*Lane
 	heads  [priorities]meter.Load // of the lanes' first waiters
 	formed int64
@@ -81,9 +81,9 @@ func (l *line) loadAhead(ln *Lane, p Priority) (sum meter.Load) {
 func (ln *Lane) rankOf(c *Claim) rank { return rank{c.priority, max(ln.turn, c.seq)} }
 
 // behindInLine returns a gate at which another lane waits and goes before c.
-func (ln *Lane) behindInLine(c *Claim) (meter.Hold, *GateState) {
+func (ln *Lane) behindInLine(c *Claim) (meter.Hold, *waitState) {
 	for _, g := range slices.Backward(ln.gates) {
-		if l := g.state().line; l != nil && l.lanes[0] != ln && l.lanes[0].place.rank.before(ln.rankOf(c)) {
+		if l := lineAt(g); l != nil && l.lanes[0] != ln && l.lanes[0].place.rank.before(ln.rankOf(c)) {
 			return l.lanes[0].goesFirst(meter.Never), l.gate
 		}
 	}
@@ -97,7 +97,7 @@ func (ln *Lane) goesFirst(until int64) meter.Hold {
 
 // waitAt settles the lane at the gate where h holds its head, c. If c cannot
 // start in time it refuses c instead, and returns false.
-func (ln *Lane) waitAt(now int64, c *Claim, h meter.Hold, at *GateState) bool {
+func (ln *Lane) waitAt(now int64, c *Claim, h meter.Hold, at *waitState) bool {
 	before := ln.stall
 	if ln.stall = ln.estimate(now, c, meter.Load{}, false); ln.stall.Holds() {
 		ln.lastStall = ln.stall
@@ -132,7 +132,7 @@ func (ln *Lane) waitAt(now int64, c *Claim, h meter.Hold, at *GateState) bool {
 }
 
 // announce tells c of a long stall, unless a waiter at this gate was told of it.
-func (g *GateState) announce(now int64, c *Claim) {
+func (g *waitState) announce(now int64, c *Claim) {
 	h := c.hold
 	foreseeable := !h.Guess || h.Reason == meter.ReasonPace
 	if foreseeable && h.Until-now >= LongWait && h.Until > g.announced+LongWait {
@@ -142,7 +142,7 @@ func (g *GateState) announce(now int64, c *Claim) {
 }
 
 // stand puts the lane in the line of a gate, or brings its rank there up to date.
-func (ln *Lane) stand(now int64, at *GateState) {
+func (ln *Lane) stand(now int64, at *waitState) {
 	p, head := &ln.place, ln.head()
 	if p.line != nil && p.line == at.line {
 		wasFirst := p.index == 0

@@ -3,6 +3,7 @@ package sched
 import (
 	"iter"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -71,7 +72,11 @@ func (s *Shard) Sleepers() iter.Seq[*Claim] {
 
 // Wake says that a gate may have room sooner than it told the lanes that wait
 // there. Releasing a claim does so for the claim's own gates.
-func (s *Shard) Wake(g Gate) { s.wake(g.state().line) }
+func (s *Shard) Wake(g Gate) {
+	if s.queued > 0 {
+		s.wake(lineAt(g))
+	}
+}
 
 func (s *Shard) wake(l *line) {
 	if l != nil && !l.woken {
@@ -115,20 +120,21 @@ func (s *Shard) serve(now int64) {
 // lineUp stands each lane at the gate that it shares with most of the others, so
 // that they take turns at whatever room the change has made.
 func (s *Shard) lineUp(now int64, lanes []*Lane) {
-	users := make(map[*GateState]int)
+	users := make(map[*waitState]int)
+	lanes = slices.DeleteFunc(slices.Clone(lanes), func(ln *Lane) bool { return ln.size == 0 })
 	for _, ln := range lanes {
 		for _, g := range ln.gates {
-			users[g.state()]++
+			users[g.state().waits]++
 		}
 	}
 	for _, ln := range lanes {
-		var shared *GateState
+		var shared *waitState
 		for _, g := range ln.gates {
-			if users[g.state()] > users[shared] {
-				shared = g.state()
+			if users[g.state().waits] > users[shared] {
+				shared = g.state().waits
 			}
 		}
-		if ln.size > 0 && shared != nil {
+		if shared != nil {
 			ln.stand(now, shared)
 			s.wake(shared.line)
 		} else {
