@@ -28,7 +28,7 @@ func floodTable(t *testing.T, n int) string {
 	byCredential := func(i int) *http.Request { return newGet(context.Background(), "/user", token(i)) }
 	byPath := func(i int) *http.Request { return newGet(context.Background(), "/"+word(i)+"/list", token(0)) }
 
-	out := newTable("Through one transport", "Start", "Peak", "After", "Within 1 MB of the start")
+	out := newTable("Through one transport", "Start", "Peak", "Bytes for each", "After", "Within 1 MB of the start")
 	for _, flood := range []struct {
 		name    string
 		of      workload
@@ -64,7 +64,8 @@ func floodTable(t *testing.T, n int) string {
 			}
 			after := liveHeap()
 			runtime.KeepAlive(client)
-			out.row(grouped(n)+" "+flood.name, megabytes(start), megabytes(peak), megabytes(after), verdict(after-start <= nearStart))
+			out.row(grouped(n)+" "+flood.name, megabytes(start), megabytes(peak),
+				grouped(int(max(peak-start, 0))/n), megabytes(after), verdict(after-start <= nearStart))
 		})
 	}
 	return out.String()

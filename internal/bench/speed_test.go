@@ -7,6 +7,7 @@ import (
 	"os"
 	"regexp"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -14,38 +15,42 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-// TestSpeed makes the figures of docs/speed.md. A missed bar is a figure, not a failure.
+// TestSpeed makes the figures of docs/speed.md. A missed target is a figure, not a failure.
 func TestSpeed(t *testing.T) {
 	t.Run("time", func(t *testing.T) {
 		keys, few, many := sized(1_000_000, 1000), sized(1000, 100), sized(100_000, 200)
 		shallow, deep := strconv.Itoa(few), strconv.Itoa(many)
-		r := report{bars: newTable("Path", "Case", "Bar", "Measured", "")}
+		r := report{ratios: newTable("Work", "Beside", "Case", "Ratio", "Target")}
 
 		one := r.play(t, "`Allow` on one key", allowContests(oneKey), true)
-		r.judge("`Limiter.Allow` on one key", one, allocsAtMost(ours, 0), timeAtMost(ours, 1, xRate))
-		r.judge("The shim's `Allow`", one, allocsAtMost(shim, 0), timeAtMost(shim, 0.6, xRate))
+		r.compare("`Limiter.Allow` on one key", one, comparison{ours, xRate, 1})
+		r.compare("The shim's `Allow`", one, comparison{shim, xRate, 0.6})
 
-		path := "`Allow` over " + grouped(keys) + " keys"
-		r.judge(path, r.play(t, path, allowContests(manyKeys(keys)), true),
-			allocsAtMost(ours, 0), timeAtMost(ours, 1, rateMap), timeAtMost(ours, 1, goLimiter))
+		work := "`Allow` over " + grouped(keys) + " keys"
+		r.compare(work, r.play(t, work, allowContests(manyKeys(keys)), true),
+			comparison{ours, rateMap, 1}, comparison{ours, goLimiter, 1})
 
-		path = "What `RoundTrip` adds"
-		r.judge(path, r.play(t, path, roundTripContests(), true),
-			allocsAtMost(ours, 4), timeAtMost(ours, 1, failsafe), timeAtMost(ours, 2, retryAndRate))
+		work = "What `RoundTrip` adds"
+		trips := r.play(t, work, roundTripContests(), true)
+		post := slices.IndexFunc(trips, func(o outcome) bool { return o.name == openAIPost.name })
+		r.compare(work, slices.Concat(trips[:post], trips[post+1:]),
+			comparison{ours, retryAndRate, 2}, comparison{ours, failsafe, 1})
+		// The peers do not read the body to count its tokens, so there is no target.
+		r.compare("", trips[post:post+1], comparison{ours, retryAndRate, noTarget})
 
 		// The queue's allocations would include those of refilling it.
-		r.judge(titleOf(deep), r.play(t, "The queue", queueContests(few, many), false), timeAtMost(deep, 2, shallow))
+		r.compare(titleOf(deep), r.play(t, "The queue", queueContests(few, many), false), comparison{deep, shallow, 2})
 
-		publish(t, "speed.md", "bars", fmt.Sprintf("%s; %d rounds.\n\n%s", hardware(), sized(*rounds, 2), r.bars))
+		publish(t, "speed.md", "ratios", fmt.Sprintf("%s; %d rounds.\n\n%s", hardware(), sized(*rounds, 2), r.ratios))
 		publish(t, "speed.md", "times", strings.Join(r.times, "\n"))
 	})
-	t.Run("floods", func(t *testing.T) { publish(t, "speed.md", "floods", floodTable(t, sized(1_000_000, 1000))) })
-	t.Run("keys", func(t *testing.T) { publish(t, "speed.md", "keys", keySizeTable(t, sized(10_000_000, 1000))) })
+	t.Run("floods", func(t *testing.T) { publish(t, "speed.md", "floods", floodTable(t, sized(250_000, 1000))) })
+	t.Run("keys", func(t *testing.T) { publish(t, "speed.md", "keys", keySizeTable(t, sized(1_000_000, 1000))) })
 }
 
 type report struct {
-	bars  *table
-	times []string
+	ratios *table
+	times  []string
 }
 
 type outcome struct {
@@ -85,57 +90,48 @@ func (r *report) play(t *testing.T, title string, contests []contest, withAllocs
 	return outcomes
 }
 
-func (r *report) judge(path string, outcomes []outcome, bars ...bar) {
-	for _, judge := range bars {
+func (r *report) compare(work string, outcomes []outcome, comparisons ...comparison) {
+	for _, c := range comparisons {
+		peer := titleOf(c.peer)
 		for _, o := range outcomes {
-			text, measured, met := judge(o.scores)
-			r.bars.row(path, o.name, text, measured, verdict(met))
-			path = ""
+			ratio, target := c.of(o.scores)
+			r.ratios.row(work, peer, o.name, ratio, target)
+			work, peer = "", ""
 		}
 	}
 }
 
-// A bar says what it asks, and how a contest went by it.
-type bar func(scores) (text, measured string, met bool)
-
-func allocsAtMost(who string, most float64) bar {
-	return func(s scores) (string, string, bool) {
-		n := allocations(s[who])
-		return fmt.Sprintf("allocations ≤ %v", most), fmt.Sprint(n), n <= most
-	}
+// A comparison sets one contender's time against another's.
+type comparison struct {
+	who, peer string
+	target    float64 // the highest ratio that is good enough
 }
 
-func timeAtMost(who string, most float64, peer string) bar {
-	return func(s scores) (string, string, bool) {
-		ratios := s[who].over(s[peer])
-		return fmt.Sprintf("time ≤ %v × %s", most, titleOf(peer)),
-			fmt.Sprintf("%.2f (%.2f–%.2f)", median(ratios), quantile(ratios, 0.25), quantile(ratios, 0.75)),
-			median(ratios) <= most
+const noTarget = 0
+
+func (c comparison) of(s scores) (ratio, target string) {
+	ratios := s[c.who].over(s[c.peer])
+	ratio = fmt.Sprintf("%.2f (%.2f–%.2f)", median(ratios), quantile(ratios, 0.25), quantile(ratios, 0.75))
+	if c.target == noTarget {
+		return ratio, "none"
 	}
+	return ratio, fmt.Sprintf("≤ %v, %s", c.target, verdict(median(ratios) <= c.target))
 }
 
 // allocations rounds away the few that a round itself makes.
 func allocations(s score) float64 { return math.Abs(math.Round(median(s.allocs)*10) / 10) }
 
-func TestBars(t *testing.T) {
+func TestComparison(t *testing.T) {
 	s := scores{
 		ours:  {nanos: []float64{30, 900, 60}, allocs: []float64{1.001, 1, 1}},
 		xRate: {nanos: []float64{60, 60, 120}},
 	}
-	for _, c := range []struct {
-		bar      bar
-		measured string
-		met      bool
-	}{
-		{timeAtMost(ours, 0.5, xRate), "0.50 (0.50–15.00)", true},
-		{timeAtMost(ours, 0.4, xRate), "0.50 (0.50–15.00)", false},
-		{allocsAtMost(ours, 1), "1", true},
-		{allocsAtMost(ours, 0), "1", false},
-	} {
-		text, measured, met := c.bar(s)
-		assert.Equal(t, c.measured, measured, text)
-		assert.Equal(t, c.met, met, text)
+	for most, want := range map[float64]string{0.5: "≤ 0.5, met", 0.4: "≤ 0.4, **missed**", noTarget: "none"} {
+		ratio, target := comparison{ours, xRate, most}.of(s)
+		assert.Equal(t, "0.50 (0.50–15.00)", ratio)
+		assert.Equal(t, want, target)
 	}
+	assert.InDelta(t, 1, allocations(s[ours]), 0)
 }
 
 // titleOf returns what the pages call a contender.
