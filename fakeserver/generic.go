@@ -35,23 +35,40 @@ var dialects = []Dialect{
 }
 
 // Generic is an API of your own design. It answers any path with a small JSON object, and
-// refuses with 429. All callers share one quota, unless [WithOwner] tells them apart.
+// refuses with 429 or as Refusal says. All callers share one quota, unless [WithOwner] tells them apart.
 type Generic struct {
 	// Dialect defaults to XRateLimit.
 	Dialect Dialect
 	// Limits need distinct names. Without any, nothing is refused.
 	// [Limit.Under] gives routes quotas of their own.
 	Limits []Limit
+	// Refusal words the refusals, for an API that does not send a plain 429.
+	Refusal Refusal
+}
+
+// A Refusal is the reply of [Generic] to a request that a limit turns away. In its
+// body and headers, {wait} stands for the whole seconds until there is room. The
+// dialect's headers are sent too, so use [Silent] to leave out Retry-After.
+type Refusal struct {
+	// Status defaults to 429. It may be any from 200 to 599.
+	Status int
+	Header http.Header
+	// Body is sent as JSON, unless Header has a Content-Type.
+	Body string
 }
 
 func (g Generic) open() (api, []Limit) {
 	g.Dialect, g.Limits = cmp.Or(g.Dialect, XRateLimit), slices.Clone(g.Limits)
+	g.Refusal.Status, g.Refusal.Header = cmp.Or(g.Refusal.Status, http.StatusTooManyRequests), g.Refusal.Header.Clone()
 	return g, g.Limits
 }
 
 func (g Generic) validate() error {
 	if !slices.Contains(dialects, g.Dialect) {
 		return fmt.Errorf("unknown dialect %q: use one of %q", g.Dialect, dialects)
+	}
+	if status := g.Refusal.Status; status < 200 || status > 599 {
+		return fmt.Errorf("the refusal's status, %d, must lie between 200 and 599", status)
 	}
 	for i, l := range g.Limits {
 		if err := l.validate(); err != nil {
@@ -84,6 +101,22 @@ func (g Generic) charges(c *call) []charge {
 func (Generic) serve(*call) reply { return jsonReply(http.StatusOK, `{"ok":true}`) }
 
 func (g Generic) refuse(c *call) reply {
+	rep := g.plainRefusal(c)
+	fill := strings.NewReplacer("{wait}", seconds(c.refusal.wait)).Replace
+	if rep.status = g.Refusal.Status; g.Refusal.Body != "" {
+		rep.body = fill(g.Refusal.Body)
+		rep.header.Set("Content-Type", "application/json")
+	}
+	for name, values := range g.Refusal.Header {
+		rep.header.Del(name)
+		for _, value := range values {
+			rep.header.Add(name, fill(value))
+		}
+	}
+	return rep
+}
+
+func (g Generic) plainRefusal(c *call) reply {
 	rep := jsonReply(http.StatusTooManyRequests, `{"error":"Too Many Requests"}`)
 	wait := seconds(c.refusal.wait)
 	switch g.Dialect {

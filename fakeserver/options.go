@@ -19,6 +19,7 @@ type config struct {
 	api        api
 	rules      map[string]*rule
 	owner      func(*http.Request) string
+	handler    http.Handler
 	faults     []Fault
 	latency    time.Duration
 	skew       time.Duration
@@ -169,6 +170,19 @@ func WithOwner(owner func(*http.Request) string) Option {
 			return errors.New("the owner function is nil")
 		}
 		c.owner = owner
+		return nil
+	}
+}
+
+// WithHandler has h answer the requests that the limits admit, so that a program can
+// be tested on its own data. The persona still refuses the others, and adds its quota
+// headers to every reply. Bodies pass through memory whole, in both directions.
+func WithHandler(h http.Handler) Option {
+	return func(c *config) error {
+		if h == nil {
+			return errors.New("the handler is nil")
+		}
+		c.handler = h
 		return nil
 	}
 }

@@ -30,6 +30,7 @@ type call struct {
 	*http.Request
 	number int
 	body   []byte
+	tail   []byte // what follows body, if a handler is to get it
 	owner  string
 	linger time.Duration // from the verdict to the reply's delivery
 

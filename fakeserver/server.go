@@ -6,11 +6,11 @@
 // quota pass in milliseconds under [testing/synctest].
 //
 // The personas follow the providers' documentation, not recordings of the live APIs. Their
-// success bodies decode with the usual SDKs, but hold no real data.
+// success bodies decode with the usual SDKs, but hold no real data, unless your own handler
+// gives them: see [WithHandler].
 package fakeserver
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,7 +24,7 @@ import (
 	"time"
 )
 
-// maxBody is how much of a request's body a persona sees. The rest is read and discarded.
+// maxBody is how much of a request's body a persona sees. The rest is only for [WithHandler].
 const maxBody = 8 << 20
 
 // A Server is a fake API. It is safe for concurrent use, starts no goroutine and needs no closing.
@@ -32,6 +32,7 @@ const maxBody = 8 << 20
 type Server struct {
 	api     api
 	owner   func(*http.Request) string
+	handler http.Handler // nil if the persona serves
 	faults  []Fault
 	latency time.Duration
 	ledger  ledger
@@ -49,7 +50,7 @@ func New(p Persona, opts ...Option) (*Server, error) {
 	}
 	now := time.Now()
 	return &Server{
-		api: cfg.api, owner: cfg.owner, faults: cfg.faults, latency: cfg.latency,
+		api: cfg.api, owner: cfg.owner, handler: cfg.handler, faults: cfg.faults, latency: cfg.latency,
 		ledger: ledger{
 			rules: cfg.rules, holding: cfg.holding, counters: map[counterKey]*counter{},
 			began: now, start: instant(now.UnixNano()) + cfg.skew,
@@ -103,7 +104,7 @@ func (s *Server) exchange(req *http.Request) (reply, error) {
 	if err := sleep(req.Context(), in); err != nil {
 		return reply{}, err
 	}
-	body, size, err := readBody(req.Body)
+	body, tail, size, err := readBody(req.Body, s.handler != nil)
 	if err != nil {
 		return reply{}, fmt.Errorf("fakeserver: reading the request: %w", err)
 	}
@@ -113,7 +114,7 @@ func (s *Server) exchange(req *http.Request) (reply, error) {
 	}
 	arrival := s.record.open(req, body, size)
 	fault := firstMatch(s.faults, arrival)
-	c := &call{Request: req, number: arrival.Number, body: body, linger: out + fault.Delay}
+	c := &call{Request: req, number: arrival.Number, body: body, tail: tail, linger: out + fault.Delay}
 	defer s.ledger.release(c)
 
 	rep, outcome, err := s.answer(c, fault)
@@ -143,10 +144,10 @@ func (s *Server) answer(c *call, fault Fault) (rep reply, outcome Outcome, err e
 	case c.refusal != nil:
 		rep, outcome = s.api.refuse(c), Refused
 	case !fault.replaces():
-		rep, outcome = s.api.serve(c), Served
+		rep, outcome = s.serve(c), Served
 	default:
 		if fault.AfterServing {
-			s.api.serve(c) // for its effects, such as a stored idempotency key
+			s.serve(c) // for its effects, such as a stored idempotency key
 		}
 		rep, outcome = jsonReply(fault.Status, fault.Body), Faulted
 	}
@@ -219,14 +220,19 @@ func sleep(ctx context.Context, d time.Duration) error {
 	return context.Cause(ctx)
 }
 
-func readBody(r io.Reader) (head []byte, size int64, err error) {
+// readBody returns what a persona sees of a body, and on request the remainder.
+func readBody(r io.Reader, keepTail bool) (head, tail []byte, size int64, err error) {
 	if r == nil || r == http.NoBody {
-		return nil, 0, nil
+		return nil, nil, 0, nil
 	}
 	head, err = io.ReadAll(io.LimitReader(r, maxBody))
-	if len(head) < maxBody {
-		return head, int64(len(head)), err
+	switch {
+	case len(head) < maxBody || err != nil:
+		return head, nil, int64(len(head)), err
+	case keepTail:
+		tail, err = io.ReadAll(r)
+		return head, tail, maxBody + int64(len(tail)), err
 	}
-	rest, restErr := io.Copy(io.Discard, r)
-	return head, maxBody + rest, cmp.Or(err, restErr)
+	rest, err := io.Copy(io.Discard, r)
+	return head, nil, maxBody + rest, err
 }

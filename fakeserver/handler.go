@@ -1,0 +1,22 @@
+package fakeserver
+
+import (
+	"bytes"
+	"cmp"
+	"io"
+	"net/http/httptest"
+)
+
+// serve answers a call that the limits have admitted.
+func (s *Server) serve(c *call) reply {
+	if s.handler == nil {
+		return s.api.serve(c)
+	}
+	// In memory the request is a client's, which lacks what a server fills in.
+	req := c.Clone(c.Context())
+	req.Host, req.RequestURI = cmp.Or(req.Host, req.URL.Host), req.URL.RequestURI()
+	req.Body = io.NopCloser(io.MultiReader(bytes.NewReader(c.body), bytes.NewReader(c.tail)))
+	w := httptest.NewRecorder()
+	s.handler.ServeHTTP(w, req)
+	return reply{w.Code, w.Result().Header, w.Body.String()}
+}
