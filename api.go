@@ -1,8 +1,10 @@
 package throttle
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"slices"
 	"strings"
@@ -20,6 +22,8 @@ type api struct {
 	named  map[string]*limit.Limit // what routes draw on
 	always []*limit.Limit          // the user's other limits
 	all    []providers.Draw        // for an API without Route
+
+	ignoresCost bool // see providers.API.OptionalCost
 
 	learning learn.Config
 }
@@ -59,8 +63,33 @@ func newAPIs(given []providers.API, c *config) ([]*api, error) {
 				a.always = append(a.always, l)
 			}
 		}
+		if !replaced {
+			warnIfMisspelt(c.logger, l.Name, apis)
+		}
+	}
+	for _, a := range apis {
+		a.ignoresCost = a.OptionalCost && (slices.ContainsFunc(slices.Concat(a.always, c.global), countsCost) || c.rateGate != nil)
 	}
 	return apis, nil
+}
+
+func countsCost(l *limit.Limit) bool { return !l.PerCall && !l.Slots() }
+
+// warnIfMisspelt tells of a limit that was probably meant to replace a preset's, such
+// as "stripe_endpoint" or "StripeEndpoint" for "stripe-endpoint". It is not taken for
+// that one, because a store may hold spending under the name as it is.
+func warnIfMisspelt(logger *slog.Logger, name string, apis []*api) {
+	separators := strings.NewReplacer("-", "", "_", "", " ", "", ".", "")
+	resembles := func(other string) bool { return strings.EqualFold(separators.Replace(name), separators.Replace(other)) }
+	for _, a := range apis {
+		for _, preset := range a.all {
+			if resembles(preset.Name) || resembles(a.Name+preset.Name) {
+				cmp.Or(logger, slog.Default()).Warn("throttle: a limit is added beside the provider's, as its name is spelt differently",
+					"limit", name, "provider", a.Name, "to_replace_use", preset.Name)
+				return
+			}
+		}
+	}
 }
 
 func newAPI(given providers.API) (*api, error) {

@@ -91,6 +91,9 @@ func (c *call) classify() (err error) {
 	}
 
 	cost := max(c.route.Cost, 1)
+	if c.api.ignoresCost {
+		cost = 1
+	}
 	if c.settings.hasCost {
 		cost = c.settings.cost
 	}

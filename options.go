@@ -138,7 +138,8 @@ func WithMaxWait(d time.Duration) LimiterOption {
 
 // WithLogger logs each wait at level Info, beforehand too if it is a second or
 // more, and each [*Error] at Warn. Without a logger, or with nil, the only
-// output is one line on slog.Default for a stall of ten seconds or more.
+// output is one line on slog.Default for a stall of ten seconds or more, or for
+// a limit whose name is a misspelling of a preset's.
 func WithLogger(logger *slog.Logger) LimiterOption {
 	return limiterOption(func(c *config) error {
 		c.logger = logger

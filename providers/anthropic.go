@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/throttle/throttle/internal/urlpath"
 	"github.com/throttle/throttle/quota"
 )
 
@@ -23,36 +24,49 @@ const (
 const anthropicTypicalOutput = 1024
 
 // Anthropic describes Anthropic's API. Each model has its own quota. A call's
-// cost is its input tokens, estimated from the first 32 MiB of its body.
+// cost is its input tokens, estimated from the first 32 MiB of its body, less
+// those that it can read from the prompt cache.
 //
 // Anthropic counts by organization. Use throttle.WithScope if several keys share one.
-func Anthropic() Provider {
-	return API{
-		Name:  "anthropic",
-		Hosts: []string{"api.anthropic.com"},
-		Limits: []quota.Limit{
-			quota.Unlimited().PerCall().Named(AnthropicRequests),
-			quota.Unlimited().Named(AnthropicTokens),
-			quota.Unlimited().Named(AnthropicInputTokens),
-			quota.Unlimited().Named(AnthropicOutputTokens),
+func Anthropic() Provider { return anthropicPreset.api() }
+
+var anthropicPreset = preset{
+	Spec: Spec{
+		Name:   "anthropic",
+		Source: "https://platform.claude.com/docs/en/api/rate-limits",
+		Hosts:  []string{"api.anthropic.com"},
+		Limits: map[string]string{
+			AnthropicRequests: reportedCalls, AnthropicTokens: reportedCost,
+			AnthropicInputTokens: reportedCost, AnthropicOutputTokens: reportedCost,
 		},
-		Scope: DefaultScope,
-		Route: anthropicRoute,
-		Judge: anthropicJudge,
-	}
+		Rules: modelRules,
+	},
+	code: func() API {
+		cache := new(promptCache)
+		route := func(r *http.Request) Route { return anthropicRoute(r, cache) }
+		return API{Scope: DefaultScope, Route: route, Judge: anthropicJudge}
+	},
 }
 
-func anthropicRoute(r *http.Request) Route {
-	path := pathOf(r)
-	if _, below, ok := strings.Cut(path, "/messages/"); ok && below != "" {
-		return resourceRoute(below) // batches and count_tokens spend no model's quota
+// anthropicPaths finds batches and count_tokens, which spend no model's quota.
+var anthropicPaths = matcherOf("/**/messages/{resource}/**")
+
+func anthropicRoute(r *http.Request, cache *promptCache) Route {
+	var match urlpath.Match
+	path := urlpath.Of(r.URL)
+	if _, ok := anthropicPaths.Find("", path, &match); ok {
+		return resourceRoute(match.Values[0])
 	}
-	p := promptOf(r)
+	body := promptBody(r)
+	p := readPrompt(body)
 	if p.model == "" {
 		return resourceRoute(path)
 	}
 	route := modelRoute(p.model, AnthropicRequests, AnthropicTokens, AnthropicInputTokens, AnthropicOutputTokens)
 	route.Cost, route.Output = p.input, min(p.maxOutput, anthropicTypicalOutput)
+	if p.cached {
+		route.Cost = max(p.input-cache.read(DefaultScope(r), p.model, body), 1)
+	}
 	return route
 }
 
@@ -76,7 +90,7 @@ func anthropicJudge(resp *http.Response, report *quota.Report) Verdict {
 			r.Remaining = anthropicTokensLeft(*r)
 		}
 	}
-	return modelJudge(resp, report)
+	return DefaultJudge(resp, report)
 }
 
 // anthropicTokensLeft returns the least that can be left of a count that was

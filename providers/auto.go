@@ -2,7 +2,14 @@ package providers
 
 // Auto picks a preset by each request's host, and [Generic] for any other host.
 func Auto() Provider {
-	return ByHost(GitHub(), Stripe(), OpenAI(), Anthropic(), Discord(), Slack(), Generic())
+	var all apiList
+	for _, p := range presets() {
+		api := p.api()
+		// These hosts were Generic's, under which a limit such as 60/m counts calls.
+		api.OptionalCost = api.StoreName == genericPreset.Name
+		all = append(all, api)
+	}
+	return all
 }
 
 // ByHost gives each request to the first provider whose [API.Hosts] match, or

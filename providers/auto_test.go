@@ -18,7 +18,9 @@ func TestByHostKeepsTheOrder(t *testing.T) {
 	for _, api := range providers.ByHost(providers.API{Name: "mine"}, nil, providers.Auto()).APIs() {
 		got = append(got, api.Name)
 	}
-	assert.Equal(t, lines("mine", "", "github", "stripe", "openai", "anthropic", "discord", "slack", "generic"), got)
+	assert.Equal(t, strings.Split("mine  github stripe openai anthropic discord slack gemini google shopify aws microsoft-graph "+
+		"atlassian gitlab hubspot salesforce notion airtable linear telegram okta cloudflare docker-hub azure-ai groq mistral "+
+		"openrouter generic", " "), got)
 }
 
 func TestPresetLimitsAreValidAndDistinct(t *testing.T) {

@@ -44,28 +44,28 @@ const (
 //
 // GitHub counts by user or installation, which a token does not show. Use
 // throttle.WithScope if one owner has several tokens, or tokens that rotate.
-func GitHub() Provider {
-	limits := []quota.Limit{
-		quota.Concurrency(100).Named(GitHubConcurrency),
-		quota.SlidingLog(900, time.Minute).UntilReply().Named(GitHubPoints),
-		quota.SlidingLog(2000, time.Minute).UntilReply().Named(GitHubGraphQLPoints),
-		quota.SlidingLog(80, time.Minute).UntilReply().PerCall().Named(GitHubContentPerMinute),
-		quota.SlidingLog(500, time.Hour).UntilReply().PerCall().Named(GitHubContentPerHour),
-	}
-	for _, resource := range []string{
-		GitHubCore, GitHubSearch, GitHubCodeSearch, GitHubGraphQL, GitHubAuditLog, GitHubCodeScanningUpload,
-		GitHubDependencySBOM, GitHubDependencySnapshots, GitHubIntegrationManifest, GitHubSCIM,
-	} {
-		limits = append(limits, quota.Unlimited().PerCall().Named(resource))
-	}
-	return API{
+func GitHub() Provider { return githubPreset.api() }
+
+var githubPreset = preset{
+	Spec: Spec{
 		Name:   "github",
+		Source: "https://docs.github.com/en/rest/using-the-rest-api/rate-limits-for-the-rest-api",
 		Hosts:  []string{"api.github.com", "uploads.github.com", ".ghe.com"},
-		Limits: limits,
-		Scope:  githubScope,
-		Route:  githubRoute,
-		Judge:  githubJudge,
-	}
+		Limits: map[string]string{
+			GitHubConcurrency:      "100 concurrent",
+			GitHubPoints:           "900/m until-reply",
+			GitHubGraphQLPoints:    "2000/m until-reply",
+			GitHubContentPerMinute: "80/m per-call until-reply",
+			GitHubContentPerHour:   "500/h per-call until-reply",
+
+			GitHubCore: reportedCalls, GitHubSearch: reportedCalls, GitHubCodeSearch: reportedCalls,
+			GitHubGraphQL: reportedCalls, GitHubAuditLog: reportedCalls, GitHubCodeScanningUpload: reportedCalls,
+			GitHubDependencySBOM: reportedCalls, GitHubDependencySnapshots: reportedCalls,
+			GitHubIntegrationManifest: reportedCalls, GitHubSCIM: reportedCalls,
+		},
+		FreeNotModified: true,
+	},
+	code: func() API { return API{Scope: githubScope, Route: githubRoute, Judge: githubJudge} },
 }
 
 func githubScope(r *http.Request) Scope {
@@ -80,11 +80,11 @@ func githubScope(r *http.Request) Scope {
 }
 
 func githubRoute(r *http.Request) Route {
-	endpoint := findGitHubEndpoint(pathOf(r))
+	endpoint, below := findGitHubEndpoint(r)
 	if endpoint.template == githubGraphQLPath {
 		return githubGraphQLRoute(r)
 	}
-	return endpoint.route(methodOf(r))
+	return endpoint.route(methodOf(r), below)
 }
 
 func githubJudge(resp *http.Response, report *quota.Report) Verdict {

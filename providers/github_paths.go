@@ -2,9 +2,12 @@ package providers
 
 import (
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/throttle/throttle/internal/urlpath"
 )
 
 const (
@@ -42,26 +45,35 @@ var githubPaths = map[string]string{
 
 var githubMethods = [...]string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete}
 
-// githubEndpoint is a node in the tree of [githubPaths]. Its routes are made in
-// advance, so that routing allocates nothing.
+// githubEndpoint is one of [githubPaths], or a path on the way to one. Its routes
+// are made in advance, so that routing allocates nothing.
 type githubEndpoint struct {
-	template string
-	routes   [len(githubMethods)]Route
-	named    map[string]*githubEndpoint
-	wildcard *githubEndpoint
+	template    string
+	routes      [len(githubMethods)]Route
+	hasChildren bool
 }
 
-var githubTree = sync.OnceValue(func() *githubEndpoint {
-	root := newGitHubEndpoint("/")
+var githubEndpoints = sync.OnceValue(func() *urlpath.Matcher[*githubEndpoint] {
+	endpoints := map[string]*githubEndpoint{"/": newGitHubEndpoint("/")}
 	for prefix, paths := range githubPaths {
-		for path := range strings.FieldsSeq(paths) {
-			root.add(prefix + "/" + path)
+		for below := range strings.FieldsSeq(paths) {
+			for template, isParent := prefix+"/"+below, false; template != "/"; template, isParent = path.Dir(template), true {
+				if endpoints[template] == nil {
+					endpoints[template] = newGitHubEndpoint(template)
+				}
+				endpoints[template].hasChildren = endpoints[template].hasChildren || isParent
+			}
 		}
 	}
 	// Links to further pages name a repository or an organization by its number.
-	root.add("/repositories").wildcard = root.add(githubRepoPath)
-	root.add("/organizations").wildcard = root.add("/orgs/*")
-	return root
+	byNumber := strings.NewReplacer(githubRepoPath, "/repositories/*", "/orgs/*", "/organizations/*")
+	m := new(urlpath.Matcher[*githubEndpoint])
+	for template, e := range endpoints {
+		// Segments before the first known one are the prefix of an enterprise server or a proxy.
+		m.Add(urlpath.MustParse("/**"+template+"/**"), e)
+		m.Add(urlpath.MustParse("/**"+byNumber.Replace(template)+"/**"), e)
+	}
+	return m
 })
 
 func newGitHubEndpoint(template string) *githubEndpoint {
@@ -72,54 +84,29 @@ func newGitHubEndpoint(template string) *githubEndpoint {
 	return e
 }
 
-// add returns the endpoint at a path below e, and makes it if need be.
-func (e *githubEndpoint) add(path string) *githubEndpoint {
-	segment, rest := cutSegment(path)
-	template := strings.TrimSuffix(e.template, "/") + "/" + segment
-	switch {
-	case segment == "":
-		return e
-	case segment == "*":
-		if e.wildcard == nil {
-			e.wildcard = newGitHubEndpoint(template)
-		}
-		return e.wildcard.add(rest)
-	case e.named == nil:
-		e.named = make(map[string]*githubEndpoint)
+// route returns the route of a call to the endpoint, or to the path below it.
+func (e *githubEndpoint) route(method, below string) Route {
+	route := e.routes[slices.Index(githubMethods[:], method)]
+	// An unlisted child, such as /repos/*/*/codespaces, may be charged to another
+	// resource. The reply that says so must not move the parent there too.
+	if child, _ := urlpath.Cut(below); e.hasChildren && route.Quota == GitHubCore && urlpath.IsWord(child) {
+		route.Endpoint += "/" + child
 	}
-	if e.named[segment] == nil {
-		e.named[segment] = newGitHubEndpoint(template)
-	}
-	return e.named[segment].add(rest)
+	return route
 }
 
-func (e *githubEndpoint) route(method string) Route {
-	return e.routes[slices.Index(githubMethods[:], method)]
-}
-
-// findGitHubEndpoint walks down the tree as far as the path leads. Segments
-// before the first known one are the prefix of an enterprise server or a proxy.
-func findGitHubEndpoint(path string) *githubEndpoint {
-	root := githubTree()
-	for e := root; ; {
-		var segment string
-		if segment, path = cutSegment(path); segment == "" {
-			return e
-		}
-		switch next := e.named[segment]; {
-		case next != nil:
-			e = next
-		case e.wildcard != nil:
-			e = e.wildcard
-		case e != root:
-			return e
-		}
-	}
+func findGitHubEndpoint(r *http.Request) (e *githubEndpoint, below string) {
+	var match urlpath.Match
+	e, _ = githubEndpoints().Find("", urlpath.Of(r.URL), &match) // "/" fits any path
+	return e, match.Rest
 }
 
 func isGitHubPath(r *http.Request, template string) bool {
-	return r != nil && strings.HasSuffix(strings.TrimSuffix(r.URL.Path, "/"), template) &&
-		findGitHubEndpoint(pathOf(r)).template == template
+	if r == nil || !strings.HasSuffix(strings.TrimSuffix(r.URL.Path, "/"), template) {
+		return false
+	}
+	e, _ := findGitHubEndpoint(r)
+	return e.template == template
 }
 
 func githubRESTRoute(method, template string) Route {

@@ -16,41 +16,68 @@ const statusEnhanceYourCalm = 420
 
 // DefaultJudge reads a reply as most APIs mean it.
 //
-//   - A 429 is [Throttled], unless its body names a billing error, which no wait cures.
-//   - So is a 400, 403 or 420 that has a Retry-After, or that reports a spent quota
-//     and speaks of a limit. Another error that happens to use the last unit is not.
+//   - An error whose body shows that no wait cures it, such as a billing error or
+//     a spent daily quota, is [Final] and pauses nothing.
+//   - A 429 is [Throttled]. So is a 4xx or a 503 with a well-known throttling code,
+//     such as Google's userRateLimitExceeded or AWS's ThrottlingException.
+//   - So is a 4xx that names a wait, in a header or in its body, but for a 413.
+//   - So is a 400, 403 or 420 that reports a spent quota and speaks of a limit.
+//     Another error that happens to use the last unit is not.
 //   - A 5xx other than 501 is [Failed], with the wait that the server asks for.
 //   - Everything else is [Final].
 //
 // It never looks at the body of a success.
 func DefaultJudge(resp *http.Response, report *quota.Report) Verdict {
-	switch status := resp.StatusCode; {
-	case status >= 100 && status < 400:
-		return Verdict{}
-	case status == http.StatusTooManyRequests:
-		if mentions(string(ReplyBody(resp)), billingCodes...) {
-			return permanent(report)
-		}
-		return throttled(report)
-	case status == http.StatusBadRequest, status == http.StatusForbidden, status == statusEnhanceYourCalm:
-		if report.RetryAfter != quota.Unknown || spent(report) && blamesLimit(resp) {
-			return throttled(report)
-		}
+	if resp.StatusCode >= 100 && resp.StatusCode < 400 || isPlainMistake(resp, report) {
 		return Verdict{}
 	}
-	// Not the request's context: the policy answers "no" once that is done.
-	if retry, _ := retryablehttp.DefaultRetryPolicy(context.Background(), resp, nil); retry {
-		return Verdict{Outcome: Failed, Wait: serverWait(report)}
+	r := &reply{Response: resp}
+	if mentions(r.document().text, hopelessPhrases...) {
+		return hopeless(report)
 	}
-	return Verdict{}
+	if report.RetryAfter == quota.Unknown && !report.Cached {
+		report.RetryAfter = waitInBody(r)
+	}
+	v := Verdict{Outcome: outcomeOfStatus(resp, report)}
+	if v.Outcome != Final {
+		v.Wait = serverWait(report)
+	}
+	if rule := firstFit(commonRules(), r); rule != nil {
+		rule.apply(&v, r, report)
+	}
+	return v
 }
 
-// billingCodes are the error codes of OpenAI and Anthropic, which the many APIs
-// that imitate them use too. Prose would not do: ordinary refusals often
-// advertise a billing page.
-var billingCodes = []string{
-	"insufficient_quota", "credit_balance_exhausted", "spend_limit_exceeded", "spend_limit_reached",
-	"organization_usage_limit_exceeded", "billing_hard_limit_reached", "billing_not_active",
+// isPlainMistake reports whether the status blames the request, so that the body
+// need not be read. A wait in the headers casts doubt on that, unless quota is
+// left: some servers send Retry-After with every reply.
+func isPlainMistake(resp *http.Response, report *quota.Report) bool {
+	switch resp.StatusCode {
+	case http.StatusRequestEntityTooLarge:
+		return true // whatever wait it names, it will be as large then
+	case http.StatusUnauthorized, http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusGone:
+		return report.RetryAfter <= 0 || len(report.Readings) > 0 && !spent(report)
+	}
+	return false
+}
+
+func outcomeOfStatus(resp *http.Response, report *quota.Report) Outcome {
+	switch status := resp.StatusCode; {
+	case status == http.StatusTooManyRequests:
+		return Throttled
+	case status == http.StatusBadRequest, status == http.StatusForbidden, status == statusEnhanceYourCalm:
+		if report.RetryAfter != quota.Unknown || spent(report) && blamesLimit(resp) {
+			return Throttled
+		}
+		return Final
+	case status >= 400 && status < 500 && report.RetryAfter > 0:
+		return Throttled
+	}
+	// Not the request's context: the policy answers "no" once that is done.
+	if retry, _ := retryablehttp.DefaultRetryPolicy(context.Background(), resp, nil); retry || report.RetryAfter > 0 {
+		return Failed
+	}
+	return Final
 }
 
 // blamesLimit reports whether an error's body speaks of a limit. Where it says
@@ -68,14 +95,15 @@ func blamesLimit(resp *http.Response) bool {
 		mentions(string(body), "quota", "limit exceeded", "limit_exceeded", "limit reached", "slow down")
 }
 
-// permanent is the verdict on a 429 that no wait cures. Its headers must pause nothing.
-func permanent(report *quota.Report) Verdict {
-	report.RetryAfter, report.Readings = quota.Unknown, report.Readings[:0]
+// hopeless is the verdict on a refusal that no wait cures. It must pause nothing.
+func hopeless(report *quota.Report) Verdict {
+	report.RetryAfter = quota.Unknown
+	dropSpent(report)
 	return Verdict{}
 }
 
-func throttled(report *quota.Report) Verdict {
-	return Verdict{Outcome: Throttled, Wait: serverWait(report)}
+func dropSpent(report *quota.Report) {
+	report.Readings = slices.DeleteFunc(report.Readings, func(r quota.Reading) bool { return r.Remaining == 0 })
 }
 
 func serverWait(report *quota.Report) time.Duration { return max(report.RetryAfter, 0) }

@@ -1,17 +1,24 @@
 package providers
 
 import (
-	"net/http"
 	"strings"
 
-	"github.com/throttle/throttle/quota"
+	"github.com/throttle/throttle/internal/urlpath"
 )
 
 // modelRequests names the limit on calls, at OpenAI and Anthropic alike.
 const modelRequests = "requests"
 
-// statusOverloaded is Anthropic's status for a lack of capacity.
-const statusOverloaded = 529
+// modelRules read a reply of OpenAI or Anthropic. Their calls are POSTs without an
+// idempotency key, so only those that were surely not processed are busy.
+var modelRules = []RuleSpec{
+	{When: when("header.X-Should-Retry", "false"), Outcome: "final"},
+	{Status: []int{429}, When: when("body", ".*request too large.*"), Outcome: "final"},
+	{Status: []int{429}, Reach: "model"},
+	{When: when("header.X-Should-Retry", "true"), Outcome: "busy"},
+	{Status: []int{529}, Outcome: "busy"},
+	{Status: []int{503}, When: when("body", ".*overloaded.*"), Outcome: "busy"},
+}
 
 // modelRoute draws on one model's instance of each named limit.
 func modelRoute(model string, names ...string) Route {
@@ -32,30 +39,11 @@ func modelRoute(model string, names ...string) Route {
 // other calls to its resource, such as "files".
 func resourceRoute(path string) Route {
 	resource := "other"
-	for segment, rest := cutSegment(path); segment != ""; segment, rest = cutSegment(rest) {
-		if segment != "openai" && isLowerName(segment) {
+	for segment, rest := urlpath.Cut(path); segment != ""; segment, rest = urlpath.Cut(rest) {
+		if segment != "openai" && urlpath.IsWord(segment) {
 			resource = strings.Clone(segment)
 			break
 		}
 	}
 	return Route{Quota: resource, Limits: []Draw{{Name: modelRequests, Key: resource}}}
-}
-
-// modelJudge reads a reply of OpenAI or Anthropic. Their calls are POSTs without
-// an idempotency key, so only those that were surely not processed are [Busy].
-func modelJudge(resp *http.Response, report *quota.Report) Verdict {
-	status, shouldRetry := resp.StatusCode, header(resp.Header, "X-Should-Retry")
-	if status < http.StatusBadRequest || shouldRetry == "false" {
-		return Verdict{}
-	}
-	says := func(phrase string) bool { return mentions(string(ReplyBody(resp)), phrase) }
-	switch {
-	case status == http.StatusTooManyRequests && says("request too large"):
-		return permanent(report)
-	case status == http.StatusTooManyRequests:
-		return DefaultJudge(resp, report)
-	case shouldRetry == "true", status == statusOverloaded, status == http.StatusServiceUnavailable && says("overloaded"):
-		return Verdict{Outcome: Busy, Wait: serverWait(report)}
-	}
-	return DefaultJudge(resp, report)
 }

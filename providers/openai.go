@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/throttle/throttle/internal/urlpath"
 	"github.com/throttle/throttle/quota"
 )
 
@@ -22,26 +23,43 @@ const (
 //
 // OpenAI counts by organization and project. Use throttle.WithScope if several
 // keys share them.
-func OpenAI() Provider {
-	return API{
-		Name:  "openai",
-		Hosts: []string{"api.openai.com", ".api.openai.com", ".openai.azure.com"},
-		Limits: []quota.Limit{
-			quota.Unlimited().PerCall().Named(OpenAIRequests),
-			quota.Unlimited().Named(OpenAITokens),
-			quota.Unlimited().Named(OpenAIProjectTokens),
-		},
-		Scope: openAIScope,
-		Route: openAIRoute,
-		Judge: openAIJudge,
-	}
+func OpenAI() Provider { return openAIPreset.api() }
+
+var openAIPreset = preset{
+	Spec: Spec{
+		Name:   "openai",
+		Source: "https://developers.openai.com/api/docs/guides/rate-limits",
+		Hosts:  []string{"api.openai.com", ".api.openai.com", ".openai.azure.com"},
+		Limits: map[string]string{OpenAIRequests: reportedCalls, OpenAITokens: reportedCost, OpenAIProjectTokens: reportedCost},
+		Rules: append([]RuleSpec{
+			// Azure asks a prompt that is above the whole quota to wait exactly a day.
+			{Status: []int{429}, When: when("header.Retry-After", "86400"), Outcome: "final"},
+			{Status: []int{429}, When: when("header.Retry-After-Ms", "86400000"), Outcome: "final"},
+		}, modelRules...),
+	},
+	code: func() API { return API{Scope: openAIScope, Route: openAIRoute, Judge: openAIJudge} },
 }
 
-// openAIJudge also spaces calls to Azure, which checks its limit for a minute in
-// slices of one or ten seconds that no header shows.
+const azureDeployment = "/**/openai/deployments/{deployment}/**"
+
+var (
+	openAIPaths = matcherOf(azureDeployment, "/**/fine_tuning/**", "/**")
+	azurePaths  = matcherOf(azureDeployment, "/**/openai/v1/**")
+)
+
+// isAzure goes by more than the host, which may be a gateway's.
+func isAzure(r *http.Request) bool {
+	_, byPath := azurePaths.Find("", urlpath.Of(r.URL), new(urlpath.Match))
+	host := r.URL.Hostname()
+	isGroq := hasSuffixFold(host, ".groq.com") // which also serves /openai/v1
+	return byPath && !isGroq || hasSuffixFold(host, ".azure.com") || header(r.Header, "Api-Key") != ""
+}
+
+// openAIJudge spaces calls to Azure, which checks its limit for a minute in slices
+// of one or ten seconds that no header shows.
 func openAIJudge(resp *http.Response, report *quota.Report) Verdict {
-	v := modelJudge(resp, report)
-	if r := resp.Request; r == nil || !strings.Contains(pathOf(r), "/openai/deployments/") && header(r.Header, "Api-Key") == "" {
+	v := DefaultJudge(resp, report)
+	if resp.Request == nil || !isAzure(resp.Request) {
 		return v
 	}
 	for _, r := range report.Readings {
@@ -67,13 +85,13 @@ func openAIScope(r *http.Request) Scope {
 }
 
 func openAIRoute(r *http.Request) Route {
-	path := pathOf(r)
-	if strings.Contains(path, "/fine_tuning/") { // names a model, but does not run it
-		return resourceRoute(path)
+	var match urlpath.Match
+	path := urlpath.Of(r.URL)
+	if pattern, _ := openAIPaths.Find("", path, &match); pattern.Template == "/fine_tuning" {
+		return resourceRoute(path) // it names a model, but does not run it
 	}
 	p := promptOf(r)
-	if _, rest, ok := strings.Cut(path, "/openai/deployments/"); ok {
-		deployment, _ := cutSegment(rest)
+	if deployment := match.Values[0]; deployment != "" {
 		p.model = strings.Clone(deployment)
 	}
 	var route Route

@@ -16,30 +16,37 @@ const (
 // prompt is what the body of a call to a language model says about its cost.
 type prompt struct {
 	model     string
-	input     int // estimated tokens
-	maxOutput int // the tokens that one answer may have, or 0
-	choices   int // the number of answers, or 0
+	input     int  // estimated tokens
+	maxOutput int  // the tokens that one answer may have, or 0
+	choices   int  // the number of answers, or 0
+	cached    bool // it asks for a prefix to be cached
 }
 
-// promptOf reads a JSON body in one pass. It does not decode or validate, so
-// megabytes of images cost little, and a body cut short gives what it has.
-func promptOf(r *http.Request) prompt {
-	var p prompt
+func promptOf(r *http.Request) prompt { return readPrompt(promptBody(r)) }
+
+func promptBody(r *http.Request) []byte {
 	if methodOf(r) != http.MethodPost || mentions(header(r.Header, "Content-Type"), "multipart/") {
-		return p
+		return nil
 	}
+	return RequestBody(r, maxPromptPeek)
+}
+
+// readPrompt reads a JSON body in one pass. It does not decode or validate, so
+// megabytes of images cost little, and a body cut short gives what it has.
+func readPrompt(body []byte) prompt {
+	var p prompt
 	var (
 		key         []byte // the last one seen
 		depth, text int
 	)
-	for body := RequestBody(r, maxPromptPeek); len(body) > 0; {
+	for len(body) > 0 {
 		switch c := body[0]; {
 		case c == '"':
 			var s []byte
 			s, body = cutJSONString(body[1:])
 			switch body = bytes.TrimLeft(body, " \t\r\n"); {
 			case len(body) > 0 && body[0] == ':':
-				key = s
+				key, p.cached = s, p.cached || string(s) == cacheControl
 			case depth == 1 && string(key) == "model":
 				p.model = string(bytes.ReplaceAll(s[:min(len(s), 4*maxLabel)], []byte(`\/`), []byte("/")))
 			case isMedia(key, s):

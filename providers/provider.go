@@ -1,10 +1,9 @@
 // Package providers tells a transport how an API counts: whose quota a request
 // spends, which limits it draws on at what cost, and what a reply means.
 //
-// The presets ([GitHub], [Stripe] and others) are [API] values made of the
-// pieces exported here, so an API of your own is described in the same way. A
-// preset applies to whatever host it is used with; only [Auto] and [ByHost]
-// look at the host.
+// Use a preset ([GitHub], [Stripe], [ByName], or [Auto] for all of them), or
+// describe an API as data in a [Spec], or in Go as an [API]. A preset applies to
+// whatever host it is used with; only [Auto] and [ByHost] look at the host.
 package providers
 
 import (

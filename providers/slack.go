@@ -5,10 +5,6 @@ import (
 	"encoding/json"
 	"net/http"
 	"strings"
-	"sync"
-	"time"
-
-	"github.com/throttle/throttle/quota"
 )
 
 // The names of Slack's limits. A tier holds for each of its methods separately.
@@ -27,54 +23,46 @@ const maxSlackForm = 1 << 20
 //
 // Slack counts by app and workspace. Use throttle.WithScope if an app has several
 // tokens in one.
-func Slack() Provider {
-	perCall := func(name string, n int, per time.Duration) quota.Limit {
-		return quota.SlidingLog(n, per).UntilReply().PerCall().Named(name)
-	}
-	return API{
-		Name:  "slack",
-		Hosts: []string{"slack.com", ".slack.com"},
-		Limits: []quota.Limit{
-			perCall(SlackTier1, 1, time.Minute),
-			perCall(SlackTier2, 20, time.Minute),
-			perCall(SlackTier3, 50, time.Minute),
-			perCall(SlackTier4, 100, time.Minute),
-			perCall(SlackPosting, 1, time.Second),
+func Slack() Provider { return slackPreset.api() }
+
+var slackPreset = preset{
+	Spec: Spec{
+		Name:   "slack",
+		Source: "https://docs.slack.dev/apis/web-api/rate-limits",
+		Hosts:  []string{"slack.com", ".slack.com"},
+		Limits: map[string]string{
+			SlackTier1:   "1/m per-call until-reply",
+			SlackTier2:   "20/m per-call until-reply",
+			SlackTier3:   "50/m per-call until-reply",
+			SlackTier4:   "100/m per-call until-reply",
+			SlackPosting: "1/s per-call until-reply",
+		},
+		// The tiers are those in metadata/web-api/rate_limit_tiers.json of github.com/slackapi/java-slack-sdk.
+		Routes: []RouteSpec{
+			slackTier(SlackTier1, `apps.manifest.create apps.manifest.delete apps.manifest.update apps.uninstall
+				conversations.listConnectInvites`),
+			slackTier(SlackTier2, `bookmarks.add bookmarks.edit bookmarks.remove conversations.archive conversations.close
+				conversations.create conversations.list conversations.rename conversations.setPurpose conversations.setTopic
+				conversations.unarchive emoji.list files.upload pins.add pins.list pins.remove reactions.list reactions.remove
+				reminders.add reminders.list search.all search.files search.messages usergroups.create usergroups.list
+				usergroups.update usergroups.users.list usergroups.users.update users.list users.setPresence`),
+			slackTier(SlackTier3, `bookmarks.list bots.info chat.delete chat.deleteScheduledMessage chat.meMessage chat.scheduleMessage
+				chat.scheduledMessages.list chat.unfurl chat.update conversations.history conversations.info
+				conversations.invite conversations.join conversations.kick conversations.leave conversations.mark
+				conversations.open conversations.replies dnd.info files.delete files.list reactions.add reactions.get
+				team.info users.getPresence users.lookupByEmail users.profile.set`),
+			slackTier(SlackTier4, `chat.postEphemeral conversations.members dialog.open files.completeUploadExternal
+				files.getUploadURLExternal files.info users.info users.profile.get views.open views.publish views.push
+				views.update`),
 		},
 		NoQuotaHeaders: true,
-		Scope:          slackScope,
-		Route:          slackRoute,
-		Judge:          DefaultJudge,
-	}
+	},
+	code: func() API { return API{Scope: slackScope, Route: slackRoute, Judge: DefaultJudge} },
 }
 
-// slackTiers maps the common methods to their tiers. The tiers are those in
-// metadata/web-api/rate_limit_tiers.json of github.com/slackapi/java-slack-sdk.
-var slackTiers = sync.OnceValue(func() map[string]string {
-	tiers := make(map[string]string)
-	for tier, methods := range map[string]string{
-		SlackTier1: `apps.manifest.create apps.manifest.delete apps.manifest.update apps.uninstall
-			conversations.listConnectInvites`,
-		SlackTier2: `bookmarks.add bookmarks.edit bookmarks.remove conversations.archive conversations.close
-			conversations.create conversations.list conversations.rename conversations.setPurpose conversations.setTopic
-			conversations.unarchive emoji.list files.upload pins.add pins.list pins.remove reactions.list reactions.remove
-			reminders.add reminders.list search.all search.files search.messages usergroups.create usergroups.list
-			usergroups.update usergroups.users.list usergroups.users.update users.list users.setPresence`,
-		SlackTier3: `bookmarks.list bots.info chat.delete chat.deleteScheduledMessage chat.meMessage chat.scheduleMessage
-			chat.scheduledMessages.list chat.unfurl chat.update conversations.history conversations.info
-			conversations.invite conversations.join conversations.kick conversations.leave conversations.mark
-			conversations.open conversations.replies dnd.info files.delete files.list reactions.add reactions.get
-			team.info users.getPresence users.lookupByEmail users.profile.set`,
-		SlackTier4: `chat.postEphemeral conversations.members dialog.open files.completeUploadExternal
-			files.getUploadURLExternal files.info users.info users.profile.get views.open views.publish views.push
-			views.update`,
-	} {
-		for method := range strings.FieldsSeq(methods) {
-			tiers[method] = tier
-		}
-	}
-	return tiers
-})
+func slackTier(limit, methods string) RouteSpec {
+	return RouteSpec{Match: under("/**/", methods, ""), Limits: []string{limit + " per {quota}"}}
+}
 
 func slackScope(r *http.Request) Scope {
 	s := DefaultScope(r)
@@ -99,8 +87,6 @@ func slackRoute(r *http.Request) Route {
 	if method == "chat.postMessage" {
 		route.QuotaKey = slackArgument(r, "channel")
 		route.Limits = []Draw{{Name: SlackPosting, Key: route.QuotaKey}}
-	} else if tier, ok := slackTiers()[method]; ok {
-		route.Limits = []Draw{{Name: tier, Key: method}}
 	}
 	// Clients read with POST too.
 	switch method[strings.LastIndexByte(method, '.')+1:] {

@@ -40,26 +40,6 @@ func isWordByte(c byte) bool {
 	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || c == '_'
 }
 
-// pathOf returns a path in which every slash separates two segments: one that
-// is part of a name stays escaped.
-func pathOf(r *http.Request) string {
-	if r.URL.RawPath != "" {
-		return r.URL.EscapedPath()
-	}
-	return r.URL.Path
-}
-
-// cutSegment splits off the first segment of a path. It is "" at the end.
-func cutSegment(path string) (segment, rest string) {
-	for path != "" && path[0] == '/' {
-		path = path[1:]
-	}
-	if i := strings.IndexByte(path, '/'); i >= 0 {
-		return path[:i], path[i:]
-	}
-	return path, ""
-}
-
 // methodOf returns the request's method, or POST for one that APIs do not use,
 // so that the set is closed.
 func methodOf(r *http.Request) string {
