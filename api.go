@@ -12,7 +12,6 @@ import (
 	"github.com/throttle/throttle/internal/learn"
 	"github.com/throttle/throttle/internal/limit"
 	"github.com/throttle/throttle/providers"
-	"github.com/throttle/throttle/quota"
 )
 
 // api is a providers.API with its defaults filled in and the user's limits applied.
@@ -110,9 +109,6 @@ func newAPI(given providers.API) (*api, error) {
 	}
 	if a.Scope == nil {
 		a.Scope = providers.DefaultScope
-	}
-	if a.Parse == nil {
-		a.Parse = (*quota.Report).Parse
 	}
 	if a.Judge == nil {
 		a.Judge = providers.DefaultJudge

@@ -160,11 +160,23 @@ func (c *call) delay(d time.Duration, h meter.Hold) error {
 func (c *call) judge() {
 	c.refused, c.verdict, c.report = false, providers.Verdict{}, quota.Report{RetryAfter: quota.Unknown, Readings: c.readings[:0]}
 	if c.resp != nil {
-		c.api.Parse(&c.report, c.resp.Header, time.Now())
+		c.parse()
 		c.verdict = c.api.Judge(c.resp, &c.report)
 		c.verdict.Wait = min(max(c.verdict.Wait, 0), learn.MaxPause)
 	}
 	c.retry.again = (c.err != nil || c.verdict.Outcome != providers.Final) && c.repeatable()
+}
+
+// parse reads the reply's headers into the report.
+func (c *call) parse() {
+	switch h, now := c.resp.Header, time.Now(); {
+	case c.api.Parse != nil:
+		c.api.Parse(&c.report, h, now)
+	case c.resp.StatusCode < http.StatusBadRequest:
+		c.scope.parser.Parse(&c.report, h, now)
+	default:
+		c.report.Parse(h, now)
+	}
 }
 
 func (c *call) status() int {

@@ -16,6 +16,7 @@ import (
 	"github.com/throttle/throttle/internal/sched"
 	"github.com/throttle/throttle/internal/shard"
 	"github.com/throttle/throttle/providers"
+	"github.com/throttle/throttle/quota"
 )
 
 // scopeGrace is how long scopes and lanes are kept after their last call.
@@ -36,6 +37,7 @@ type scope struct {
 	aliases map[string]string // Route.Endpoint to Verdict.Quota
 	routes  *routes.Table     // for an API without routes of its own
 	budget  retryBudget
+	parser  quota.Parser // used without the lock
 }
 
 // routeLane is the lane of the requests that draw on the same limits and quota.

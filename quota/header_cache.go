@@ -23,7 +23,7 @@ func missedCaches(h http.Header) bool {
 		if !cacheStatusKey.MatchString(key) {
 			continue
 		}
-		if tooLong(lines) {
+		if !usable(lines) {
 			return false
 		}
 		for status := range items(lines) {

@@ -10,9 +10,9 @@ import (
 // on every reply. It takes no lock, and a server that invents names cannot make
 // it grow.
 //
-// It is not a map because every header of every reply is looked up in it. For a
-// reply from GitHub, sync.Map adds more than a tenth to the time that
-// throttle's RoundTrip takes: compare the two in BenchmarkMeaningOf.
+// It is not a map because a search looks up every header of a reply. For one
+// from GitHub, sync.Map adds more than a tenth to the time that throttle's
+// RoundTrip takes: compare the two in BenchmarkMeaningOf.
 var meanings [1 << slotBits]atomic.Pointer[meaning]
 
 const (

@@ -13,8 +13,14 @@ import (
 type field uint8
 
 const (
-	noField   field = iota
-	fieldBare       // the name has no field word, so the value's shape decides
+	noField field = iota
+
+	// These three are about the whole reply.
+	fieldDate
+	fieldAge
+	fieldFromCache
+
+	fieldBare // the name has no field word, so the value's shape decides
 	fieldName
 	fieldWindow
 	fieldLimit
@@ -24,11 +30,6 @@ const (
 	fieldResetAfter // a reset that needs no clock, and so is preferred
 	fieldRemaining
 	fieldRetryAfter
-
-	// These are about the whole reply.
-	fieldDate
-	fieldAge
-	fieldFromCache
 )
 
 var replyFields = map[string]field{"date": fieldDate, "age": fieldAge, "x-from-cache": fieldFromCache}

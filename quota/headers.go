@@ -29,35 +29,44 @@ const (
 // lower-case text of at most 64 bytes. Of more than 16 quotas, the 16 with the
 // least remaining are kept.
 func (r *Report) Parse(h http.Header, now time.Time) {
-	*r = Report{RetryAfter: Unknown, Readings: r.Readings[:0]}
+	r.read(h, search(make([]header, 0, usualHeaders), h), now)
+}
 
-	headers := make([]header, 0, 16)
-	clock := clock{report: r, now: now}
-	aged, azure := false, false
+// usualHeaders is room, on the stack, for the headers that matter in most replies.
+const usualHeaders = 16
+
+// search appends the headers of h that matter, in the order of compareNames.
+func search(headers []header, h http.Header) []header {
 	for key, lines := range h {
-		if key == "" || len(key) > maxKey || len(lines) == 0 {
+		if key == "" || len(key) > maxKey {
 			continue
 		}
-		switch m := meaningOf(key); {
-		case m.field == noField:
-		case m.field == fieldDate:
-			// If there are two spellings, the map's order must not choose.
-			clock.date = max(clock.date, lines[0])
-		case m.field == fieldAge:
-			aged = aged || slices.ContainsFunc(lines, isPositive)
-		case m.field == fieldFromCache:
-			r.Cached = r.Cached || slices.ContainsFunc(lines, isTrue)
-		case !tooLong(lines):
+		if m := meaningOf(key); m.field != noField && usable(lines) {
 			headers = append(headers, header{m, lines})
-			azure = azure || m.renews
 		}
 	}
-	r.Cached = r.Cached || aged && !missedCaches(h)
-	if r.Cached || len(headers) == 0 {
+	slices.SortFunc(headers, func(a, b header) int { return compareNames(a.meaning, b.meaning) })
+	return headers
+}
+
+// read replaces r with what the sorted headers of h say.
+func (r *Report) read(h http.Header, headers []header, now time.Time) {
+	*r = Report{RetryAfter: Unknown, Readings: r.Readings[:0]}
+	clock, azure := clock{report: r, now: now}, false
+	for ; len(headers) > 0 && headers[0].field < fieldBare; headers = headers[1:] {
+		switch lines := headers[0].lines; headers[0].field {
+		case fieldDate:
+			clock.date = max(clock.date, lines[0])
+		case fieldAge:
+			r.Cached = r.Cached || slices.ContainsFunc(lines, isPositive) && !missedCaches(h)
+		case fieldFromCache:
+			r.Cached = r.Cached || slices.ContainsFunc(lines, isTrue)
+		}
+	}
+	if r.Cached {
 		return
 	}
 
-	slices.SortFunc(headers, compareHeaders)
 	for len(headers) > 0 {
 		n := 1
 		for n < len(headers) && headers[n].family == headers[0].family {
@@ -68,6 +77,7 @@ func (r *Report) Parse(h http.Header, now time.Time) {
 		} else {
 			r.Readings = appendFamily(r.Readings, headers[:n], &clock)
 		}
+		azure = azure || slices.ContainsFunc(headers[:n], func(h header) bool { return h.renews })
 		headers = headers[n:]
 	}
 	r.Readings = settle(r.Readings)
@@ -76,15 +86,15 @@ func (r *Report) Parse(h http.Header, now time.Time) {
 	}
 }
 
-// header is one header that concerns quotas.
+// header is one header that matters.
 type header struct {
 	*meaning
 	lines []string
 }
 
-// compareHeaders brings each family together, in an order that owes nothing to
-// the map they came from.
-func compareHeaders(a, b header) int {
+// compareNames brings each family together, in an order that owes nothing to
+// the map they came from. The headers about the whole reply come first.
+func compareNames(a, b *meaning) int {
 	if a.family != b.family {
 		return cmp.Compare(a.family, b.family)
 	}
@@ -112,10 +122,11 @@ func retryAfter(headers []header, clock *clock) time.Duration {
 	return coarse
 }
 
-func tooLong(lines []string) bool {
+// usable reports whether a header has a value, and not too long a one.
+func usable(lines []string) bool {
 	size := 0
 	for _, line := range lines {
 		size += len(line)
 	}
-	return size > maxValue
+	return len(lines) > 0 && size <= maxValue
 }
