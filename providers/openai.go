@@ -59,6 +59,11 @@ func isAzure(r *http.Request) bool {
 // of one or ten seconds that no header shows.
 func openAIJudge(resp *http.Response, report *quota.Report) Verdict {
 	v := DefaultJudge(resp, report)
+	for i, r := range report.Readings {
+		if r.Name == "images" {
+			report.Readings[i].Unit = quota.UnitOwn // a call's cost is its tokens
+		}
+	}
 	if resp.Request == nil || !isAzure(resp.Request) {
 		return v
 	}

@@ -47,7 +47,7 @@ var (
 		},
 	}
 	stripeGet = workload{
-		name: "Stripe GET", provider: providers.Stripe, reply: stripeHeaders, allocations: 3,
+		name: "Stripe GET", provider: providers.Stripe, reply: stripeHeaders,
 		raised: []quota.Limit{
 			quota.TokenBucket(plenty, time.Second, plenty).Named(providers.StripeLive),
 			quota.TokenBucket(plenty, time.Second, plenty).Named(providers.StripeEndpoint),
