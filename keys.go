@@ -195,7 +195,7 @@ func (l *Limiter) SetKeyLimits(key string, limits ...quota.Limit) error {
 	}
 	hashed := shard.KeyOf(key)
 	t := &l.tables[hashed.Shard()]
-	t.shard.Do(func() {
+	t.shard.DoNow(func(now int64) {
 		if t.overrides == nil {
 			t.overrides = make(map[shard.Key][]*limit.Limit)
 		}
@@ -203,7 +203,7 @@ func (l *Limiter) SetKeyLimits(key string, limits ...quota.Limit) error {
 			delete(t.overrides, hashed)
 		}
 		if t.entries.Get(hashed) != nil {
-			t.lane(hashed).setLimits(l.clock.Now(), t.limitsOf(hashed))
+			t.lane(hashed).setLimits(now, t.limitsOf(hashed))
 		}
 	})
 	return nil
@@ -221,8 +221,7 @@ func (l *Limiter) SetGlobalLimits(limits ...quota.Limit) error {
 		return fmt.Errorf("throttle: SetGlobalLimits: %w", err)
 	}
 	// Under global limits there is one lock, and every key has a lane.
-	l.shards[0].Do(func() {
-		now := l.clock.Now()
+	l.shards[0].DoNow(func(now int64) {
 		l.globalLimits, l.globalStore = limit.Replace(now, l.globalLimits, next), new(storeGate)
 		for i := range l.tables {
 			for _, e := range l.tables[i].entries.All() {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/throttle/throttle/internal/limit"
+	"github.com/throttle/throttle/internal/meter"
 	"github.com/throttle/throttle/internal/sched"
 	"github.com/throttle/throttle/internal/shard"
 )
@@ -132,7 +133,10 @@ func (l *Limiter) reserve(ctx context.Context, key string, cost int, handedOut b
 			return nil, nil
 		}
 	}
+	return l.reserveInLane(ctx, now, key, amount, &set, handedOut)
+}
 
+func (l *Limiter) reserveInLane(ctx context.Context, now int64, key string, amount meter.Load, set *settings, handedOut bool) (*Reservation, error) {
 	var r *Reservation
 	refused := false
 	l.withLane(now, key, func(k *keyLane) {
@@ -144,7 +148,7 @@ func (l *Limiter) reserve(ctx context.Context, key string, cost int, handedOut b
 		c.start(c, &k.tenant, amount, set.priority)
 		c.Bound(ctx, now, set.maxWaitOr(l.maxWait))
 		c.inStore.unattended = handedOut
-		if cost == 0 {
+		if amount.Cost == 0 {
 			ln = new(sched.NewLane(&k.tenant.Group, nil)) // it has no gate to pass
 		}
 		c.admitLocked(now, ln)

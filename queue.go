@@ -88,7 +88,7 @@ func (c *claim) acquire(ctx context.Context) (err error) {
 		}
 	}()
 	for confirmed := false; err == nil && !confirmed; {
-		c.Wait(ctx, func(s sched.Status) { w.progress(ctx, s) })
+		c.Wait(ctx, &w.status, func() { w.progress(ctx) })
 		if err = w.result(ctx); err == nil {
 			confirmed, err = c.confirm(ctx)
 		}
@@ -101,7 +101,7 @@ func (c *claim) acquire(ctx context.Context) (err error) {
 // sleep waits outside the queue until h ends, within the claim's bounds.
 func (c *claim) sleep(ctx context.Context, h meter.Hold) error {
 	w := wait{claim: c}
-	c.Sleep(ctx, h, func(s sched.Status) { w.progress(ctx, s) })
+	c.Sleep(ctx, h, &w.status, func() { w.progress(ctx) })
 	err := w.result(ctx)
 	w.finish(ctx, err)
 	return err
@@ -115,8 +115,8 @@ type wait struct {
 	promised int64 // the end that the log has foretold
 }
 
-func (w *wait) progress(ctx context.Context, s sched.Status) {
-	w.status = s
+func (w *wait) progress(ctx context.Context) {
+	s := &w.status
 	if s.Waiting {
 		w.claim.claimant().willWait()
 	}

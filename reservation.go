@@ -51,12 +51,7 @@ func (c *claim) claimant() claimant { return c.Owner.(claimant) }
 func (c *claim) engine() *engine { return c.tenant.shard.engine }
 
 // locked calls f under the claim's lock, with the time at which it got that.
-func (c *claim) locked(f func(now int64)) {
-	s := c.tenant.shard
-	s.Lock()
-	defer s.Unlock()
-	f(s.engine.clock.Now())
-}
+func (c *claim) locked(f func(now int64)) { c.tenant.shard.DoNow(f) }
 
 // admitLocked grants the claim, queues it or refuses it; acquire tells which. It
 // reports whether the lane granted it at once.

@@ -69,14 +69,19 @@ func (l *RateLimiter) start(r rate.Limit, b int) {
 	l.lane = sched.NewLane(&l.tenant.Group, []sched.Gate{&l.bucket})
 }
 
-// locked calls f under the lock. It also starts a zero RateLimiter.
+// locked calls f under the lock.
 func (l *RateLimiter) locked(f func(*bucket.Bucket)) {
 	l.shard.Lock()
 	defer l.shard.Unlock()
+	f(l.bucketLocked())
+}
+
+// bucketLocked returns the bucket, after starting a zero RateLimiter.
+func (l *RateLimiter) bucketLocked() *bucket.Bucket {
 	if l.clock == nil {
 		l.start(0, 0)
 	}
-	f(&l.bucket)
+	return &l.bucket
 }
 
 // Allow reports whether one event may happen now, and if so spends a token.
@@ -86,13 +91,15 @@ func (l *RateLimiter) Allow() bool {
 	}
 	now := l.clock.Now() // most of the work, so not under the lock
 	l.shard.Lock()
-	defer l.shard.Unlock()
+	ok, decided := false, false
 	if l.lane.Len() == 0 {
-		if ok, decided := l.bucket.AllowOne(now); decided {
-			return ok
-		}
+		ok, decided = l.bucket.AllowOne(now)
 	}
-	return l.allowLocked(bucket.ByClock(l.clock.Now()), 1)
+	if !decided {
+		ok = l.allowLocked(bucket.ByClock(l.clock.Now()), 1)
+	}
+	l.shard.Unlock() // a defer would add a twentieth
+	return ok
 }
 
 // AllowN reports whether n events may happen at time t, and if so spends n tokens.
@@ -103,6 +110,9 @@ func (l *RateLimiter) AllowN(t time.Time, n int) bool {
 }
 
 func (l *RateLimiter) allowLocked(at bucket.Instant, n int) bool {
+	if l.lane.Len() == 0 {
+		return l.bucket.Allow(at, n, 0)
+	}
 	ok := l.bucket.Allow(at, n, l.owed())
 	if ok {
 		l.rescheduleLocked()
@@ -119,24 +129,32 @@ func (l *RateLimiter) Wait(ctx context.Context) error { return l.WaitN(ctx, 1) }
 // WaitN blocks until n events may happen. It fails at once if n exceeds the
 // burst, or if the wait would outlast the context's deadline.
 func (l *RateLimiter) WaitN(ctx context.Context, n int) error {
-	var c *claim
-	var err error
-	l.locked(func(b *bucket.Bucket) {
-		switch now := l.clock.Now(); {
-		case b.Exceeds(n):
-			err = &Error{Reason: ReasonLimit, Limit: "burst", cause: ErrCostTooHigh}
-		case ctx.Err() != nil:
-			err = ctx.Err()
-		case !l.allowLocked(bucket.ByClock(now), n):
-			if c = l.queueLocked(ctx, now, n); c.Waiting() {
-				b.Promise(bucket.ByClock(c.Hold().Until))
-			}
-		}
-	})
+	c, err := l.takeOrQueue(ctx, n)
 	if c == nil {
 		return err
 	}
 	return c.acquire(ctx)
+}
+
+// takeOrQueue returns a claim to wait for, unless the call is decided at once.
+func (l *RateLimiter) takeOrQueue(ctx context.Context, n int) (*claim, error) {
+	l.shard.Lock()
+	defer l.shard.Unlock()
+	b := l.bucketLocked()
+	switch now := l.clock.Now(); {
+	case b.Exceeds(n):
+		return nil, &Error{Reason: ReasonLimit, Limit: "burst", cause: ErrCostTooHigh}
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	case l.allowLocked(bucket.ByClock(now), n):
+		return nil, nil
+	default:
+		c := l.queueLocked(ctx, now, n)
+		if c.Waiting() {
+			b.Promise(bucket.ByClock(c.Hold().Until))
+		}
+		return c, nil
+	}
 }
 
 // queueLocked admits a claim for n tokens.
@@ -163,16 +181,19 @@ func (l *RateLimiter) ReserveN(t time.Time, n int) *RateReservation {
 		if b.Unlimited() {
 			return
 		}
-		at := b.At(t)
-		delay := b.Delay(at, n, l.owed())
-		r.limit, r.actAt = b.Limit(), t.Add(delay)
+		at, owed := b.At(t), l.owed()
+		delay := b.Delay(at, n, owed)
 		if l.lane.Len() > 0 && delay > 0 {
 			// Charging now would delay those who wait, so it pays when its turn comes.
 			r.claim = l.queueLocked(context.Background(), l.clock.Now(), n)
 		} else {
-			b.Spend(at, n, l.owed())
+			b.Spend(at, n, owed)
 		}
-		b.Promise(b.At(r.actAt))
+		if r.limit = b.Limit(); delay > 0 {
+			r.actAt = t.Add(delay)
+			at = b.At(r.actAt)
+		}
+		b.Promise(at)
 	})
 	return r
 }

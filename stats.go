@@ -37,8 +37,7 @@ func (t *Transport) Stats() Stats {
 	s := Stats{Sent: t.sent.Load(), Throttled: t.throttled.Load(), Retried: t.retried.Load(), Refused: t.refused.Load()}
 	s.Queued, s.Waited = t.queueStats()
 	for i := range t.scopes {
-		t.shards[i].Do(func() {
-			now := t.clock.Now()
+		t.shards[i].DoNow(func(now int64) {
 			for _, sc := range t.scopes[i].All() {
 				s.Quotas = sc.appendQuotaStats(now, s.Quotas)
 			}

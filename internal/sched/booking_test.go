@@ -20,15 +20,15 @@ func (w *world) backlog(ln *sched.Lane, p sched.Priority, workers int, lasts tim
 		go func() {
 			for ctx.Err() == nil {
 				c := w.newCall(ctx, ask{priority: p})
-				w.Do(func() { ln.Admit(w.clock.Now(), &c.Claim) })
-				if s := c.Wait(ctx, func(sched.Status) {}); !s.Waiting && s.Refusal == nil {
+				w.DoNow(func(now int64) { ln.Admit(now, &c.Claim) })
+				if c.Wait(ctx, &c.status, func() {}); !c.status.Waiting && c.status.Refusal == nil {
 					granted.Add(1)
 					select {
 					case <-time.After(lasts):
 					case <-ctx.Done():
 					}
 				}
-				w.Do(func() { c.Cancel(w.clock.Now(), sched.Done) })
+				w.DoNow(func(now int64) { c.Cancel(now, sched.Done) })
 			}
 		}()
 	}

@@ -170,20 +170,26 @@ func (w *world) startMany(ln *sched.Lane, n int) (calls []*call) {
 
 func (c *call) admit(ln *sched.Lane) *call {
 	c.ended = make(chan struct{})
-	c.w.Do(func() { ln.Admit(c.w.clock.Now(), &c.Claim) })
+	c.w.DoNow(func(now int64) { ln.Admit(now, &c.Claim) })
 	go func() {
 		defer close(c.ended)
-		c.status = c.Wait(c.w.Context(), func(s sched.Status) {
-			if s.Stall.Holds() {
-				c.stalls = append(c.stalls, s.Stall)
+		c.Wait(c.w.Context(), &c.status, func() {
+			if c.status.Stall.Holds() {
+				c.stalls = append(c.stalls, c.status.Stall)
 			}
 		})
 		if c.status.Waiting {
-			c.w.Do(func() { c.Cancel(c.w.clock.Now(), sched.Unused) })
+			c.w.DoNow(func(now int64) { c.Cancel(now, sched.Unused) })
 		}
 	}()
 	synctest.Wait()
 	return c
+}
+
+// sleep returns how the call stands after it has slept until the given time since the start.
+func (c *call) sleep(until time.Duration) sched.Status {
+	c.Sleep(c.w.Context(), meter.Hold{Until: c.w.at(until)}, &c.status, func() {})
+	return c.status
 }
 
 // endsAt checks when, since the start, the call left the queue, and with which refusal.

@@ -231,7 +231,7 @@ func (ln *Lane) blocker(now int64, c *Claim) (longest meter.Hold, at *waitState)
 			longest, at = h, g.state().waits
 		}
 	}
-	if longest.Holds() || ln.group.shard.queued == 0 {
+	if longest.Holds() || !ln.hasRivals() {
 		return longest, at
 	}
 	if h, at := ln.behindInLine(c); h.Holds() {
@@ -239,6 +239,9 @@ func (ln *Lane) blocker(now int64, c *Claim) (longest meter.Hold, at *waitState)
 	}
 	return ln.behindBooking(now, c)
 }
+
+// hasRivals reports whether any other lane of the shard has waiters.
+func (ln *Lane) hasRivals() bool { return ln.group.shard.queued > ln.Len() }
 
 func (ln *Lane) grantNewcomer(now int64, c *Claim) {
 	ln.grant(now, c, ln.rankOf(c))
@@ -266,7 +269,7 @@ func (ln *Lane) grant(now int64, c *Claim, r rank) {
 	for _, g := range ln.gates {
 		c.marks = append(c.marks, g.Take(now, c))
 	}
-	if s.queued == 0 {
+	if !ln.hasRivals() {
 		return
 	}
 	seq := s.next()

@@ -262,13 +262,10 @@ func TestARaisedWaiterGoesByItsArrival(t *testing.T) {
 
 func TestSleepCountsAsWaiting(t *testing.T) {
 	inWorld(t, roomy, func(w *world) {
-		c := w.newCall(w.Context(), ask{})
-		sleep := func(d time.Duration) sched.Status {
-			c.Bound(w.Context(), w.clock.Now(), 5*second)
-			return c.Sleep(w.Context(), meter.Hold{Until: w.clock.Now() + int64(d)}, func(sched.Status) {})
-		}
-		require.NoError(t, sleep(3*second).Refusal)
-		require.ErrorIs(t, sleep(3*second).Refusal, sched.ErrTooLong)
+		c := w.newCall(w.Context(), ask{maxWait: 5 * second})
+		require.NoError(t, c.sleep(3*second).Refusal)
+		c.Bound(w.Context(), w.clock.Now(), 5*second)
+		require.ErrorIs(t, c.sleep(6*second).Refusal, sched.ErrTooLong)
 		assert.Equal(t, w.at(3*second), w.clock.Now())
 		assert.Equal(t, 3*second, w.Waited())
 	})
@@ -285,7 +282,7 @@ func TestWaitersAndSleepersCanAllBeRefused(t *testing.T) {
 				}
 			})
 		})
-		status := w.newCall(w.Context(), ask{}).Sleep(w.Context(), meter.Hold{Until: w.at(time.Hour)}, func(sched.Status) {})
+		status := w.newCall(w.Context(), ask{}).sleep(time.Hour)
 		require.ErrorIs(t, status.Refusal, closing)
 		assert.Equal(t, w.at(second), status.Now)
 		for _, c := range calls {

@@ -145,6 +145,9 @@ func (g *waitState) announce(now int64, c *Claim) {
 func (ln *Lane) stand(now int64, at *waitState) {
 	p, head := &ln.place, ln.head()
 	if p.line != nil && p.line == at.line {
+		if p.rank == ln.rankOf(head) && p.load == head.load {
+			return
+		}
 		wasFirst := p.index == 0
 		p.line.subtract(p)
 		p.rank, p.load = ln.rankOf(head), head.load
@@ -211,9 +214,9 @@ func (l *line) stopTimer() {
 }
 
 func (l *line) fire(s *Shard) {
-	s.Do(func() {
+	s.DoNow(func(now int64) {
 		// The timer may have been set anew while this call waited for the lock.
-		if now := s.config.Clock.Now(); l.due <= now {
+		if l.due <= now {
 			s.config.Clock.NoteSleep()
 			l.serveDue(s, now)
 		}

@@ -59,6 +59,17 @@ func (s *Shard) Do(f func()) {
 	f()
 }
 
+// DoNow is Do for an f that needs the time. The clock is read once, for f and for
+// the waiters that it lets go.
+func (s *Shard) DoNow(f func(now int64)) {
+	s.Lock()
+	defer s.Unlock()
+	now := s.config.Clock.Now()
+	if f(now); s.pending {
+		s.serve(now)
+	}
+}
+
 // Queued returns the number of claims that wait in lanes.
 func (s *Shard) Queued() int { return s.queued }
 

@@ -27,16 +27,16 @@ type Status struct {
 	Stall meter.Hold
 }
 
-// Wait blocks until an admitted claim has left its lane or ctx ends, and returns
-// how the claim then stands. It calls progress with each status on the way, the
-// last included. Wait takes the lock itself, and calls progress without it.
-func (c *Claim) Wait(ctx context.Context, progress func(Status)) Status {
+// Wait blocks until an admitted claim has left its lane or ctx ends. It keeps
+// status up to date, and calls progress after each update, the last included. Wait
+// takes the lock itself, and calls progress without it.
+func (c *Claim) Wait(ctx context.Context, status *Status, progress func()) {
 	var timer *time.Timer
 	for {
-		status, alarm := c.poll()
-		progress(status)
+		alarm := c.poll(status)
+		progress()
 		if !status.Waiting || ctx.Err() != nil {
-			return status
+			return
 		}
 
 		var rings <-chan time.Time
@@ -58,10 +58,9 @@ func (c *Claim) Wait(ctx context.Context, progress func(Status)) Status {
 
 // Sleep is [Claim.Wait] outside every lane, until h ends. The time counts as
 // waiting, and the claim is refused if it has not that long. A grant is kept.
-func (c *Claim) Sleep(ctx context.Context, h meter.Hold, progress func(Status)) Status {
+func (c *Claim) Sleep(ctx context.Context, h meter.Hold, status *Status, progress func()) {
 	s := c.group.shard
-	s.Do(func() {
-		now := s.config.Clock.Now()
+	s.DoNow(func(now int64) {
 		c.hold, c.refusal = h, nil
 		if h.Until > c.deadline || c.deadline == meter.Never && h.Until-now > MaxStall {
 			c.refusal = ErrTooLong
@@ -70,18 +69,18 @@ func (c *Claim) Sleep(ctx context.Context, h meter.Hold, progress func(Status)) 
 		c.asleep, c.joined, c.queuedAt = true, now, now
 		s.sleepers.insertBefore(c, nil)
 	})
-	defer s.Do(func() {
+	defer s.DoNow(func(now int64) {
 		if c.asleep {
 			c.asleep = false
 			s.sleepers.remove(c)
-			c.countWait(s.config.Clock.Now())
+			c.countWait(now)
 		}
 	})
-	return c.Wait(ctx, progress)
+	c.Wait(ctx, status, progress)
 }
 
-// poll returns the claim's status, and when to look again if nothing wakes it.
-func (c *Claim) poll() (status Status, alarm int64) {
+// poll fills in the status, and returns when to look again if nothing wakes it.
+func (c *Claim) poll(status *Status) (alarm int64) {
 	s := c.group.shard
 	s.Lock()
 	defer s.Unlock()
@@ -98,7 +97,8 @@ func (c *Claim) poll() (status Status, alarm int64) {
 		}
 	}
 
-	status = Status{Now: now, Refusal: c.refusal, Hold: c.hold, Queued: c.group.waiters, Began: c.joined, Stall: c.stall}
+	status.Now, status.Refusal, status.Hold, status.Queued = now, c.refusal, c.hold, c.group.waiters
+	status.Began, status.Ended, status.Stall = c.joined, 0, c.stall
 	c.joined, c.stall = 0, meter.Hold{}
 	status.Waiting = c.state == waiting || c.asleep && c.refusal == nil && now < alarm
 	if status.Waiting && c.wake == nil {
@@ -107,5 +107,5 @@ func (c *Claim) poll() (status Status, alarm int64) {
 	if !status.Waiting && !c.asleep {
 		status.Ended = c.queuedAt
 	}
-	return status, alarm
+	return alarm
 }
