@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle"
 	"github.com/throttle/throttle/providers"
@@ -23,6 +24,27 @@ func heapInUse() int {
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
 	return int(stats.HeapAlloc)
+}
+
+func TestACredentialCostsAtMost2KB(t *testing.T) {
+	const credentials = 5000
+	for name, provider := range map[string]providers.Provider{
+		"Generic": providers.Generic(), "GitHub": providers.GitHub(), "Stripe": providers.Stripe(),
+	} {
+		runInBubble(t, name, func(t *testing.T) {
+			transport := newTransport(t, provider, roundTripFunc(func(r *http.Request) (*http.Response, error) { return stubOK(0, r) }))
+
+			before := heapInUse()
+			for i := range credentials {
+				resp, err := transport.RoundTrip(stubRequest(t.Context(), http.MethodGet, "/v1/user", nil, "Authorization", "Bearer "+strconv.Itoa(i)))
+				require.NoError(t, err)
+				resp.Body.Close()
+			}
+			each := (heapInUse() - before) / credentials
+			runtime.KeepAlive(transport)
+			assert.LessOrEqual(t, each, 2000)
+		})
+	}
 }
 
 var megabyteOfText = strings.Repeat("slow down ", 100_000)

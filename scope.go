@@ -12,6 +12,7 @@ import (
 
 	"github.com/throttle/throttle/internal/learn"
 	"github.com/throttle/throttle/internal/limit"
+	"github.com/throttle/throttle/internal/meter"
 	"github.com/throttle/throttle/internal/routes"
 	"github.com/throttle/throttle/internal/sched"
 	"github.com/throttle/throttle/internal/shard"
@@ -30,10 +31,10 @@ type scope struct {
 	storeKey  string
 
 	lanes   shard.Map[shard.Key, *routeLane]
-	limits  shard.Map[providers.Draw, *routeLimit]
+	limits  shard.Map[shard.Key, *routeLimit]
 	quotas  shard.Map[quotaID, *learnGate]
 	always  []*limit.Gate
-	whole   learnGate         // for refusals that concern every call
+	whole   scopeGate
 	aliases map[string]string // Route.Endpoint to Verdict.Quota
 	routes  *routes.Table     // for an API without routes of its own
 	budget  retryBudget
@@ -53,10 +54,62 @@ type routeLane struct {
 // routeLimit is one instance of a limit that routes draw on.
 type routeLimit struct {
 	limit.Gate
-	lanes int // that draw on it
+	lanes int32 // that draw on it
 	// superseded is set for a preset's guess once replies report the real quota.
 	superseded bool
 }
+
+// scopeGate holds all of a scope's calls to what refusals that concern every call
+// have taught. One call that went through teaches it nothing, so a scope that has
+// made no other does not keep its learner, which is a quarter of its memory.
+type scopeGate struct {
+	sched.GateState
+	transport *Transport
+	learned   *learnGate // or nil
+	repeated  bool       // the scope has made more than one call
+	called    bool
+}
+
+func (g *scopeGate) time(now int64) int64 { return now + g.transport.clock.Slept.Load() }
+
+func (g *scopeGate) Check(now int64, c *sched.Claim) meter.Hold {
+	if g.learned == nil {
+		return meter.Hold{}
+	}
+	return g.learned.Check(now, c)
+}
+
+func (g *scopeGate) Earliest(now int64, c *sched.Claim, ahead meter.Load) meter.Hold {
+	if g.learned == nil {
+		return meter.Hold{}
+	}
+	return g.learned.Earliest(now, c, ahead)
+}
+
+func (g *scopeGate) Take(now int64, c *sched.Claim) int64 {
+	if t := g.transport; g.learned == nil {
+		g.learned = &learnGate{Learner: new(learn.New(&t.learning)), clock: &t.clock, whole: true}
+	}
+	g.repeated, g.called = g.called, true
+	return g.learned.Take(now, c)
+}
+
+func (g *scopeGate) Release(now int64, c *sched.Claim, mark int64, how sched.Ending) {
+	if g.learned != nil {
+		g.learned.Release(now, c, mark, how)
+	}
+}
+
+// Finish is the learner's.
+func (g *scopeGate) Finish(now int64, t learn.Ticket, r *learn.Reply) learn.Change {
+	change := g.learned.Finish(now, t, r)
+	if !g.repeated && r.Outcome == learn.Accepted {
+		g.learned = nil
+	}
+	return change
+}
+
+func (g *scopeGate) rested(now int64) bool { return g.learned == nil || g.learned.rested(now) }
 
 // scopeKey stands for a scope's identity, which is not kept. Were the keys of two
 // scopes ever equal, they would merely share limits.
@@ -77,7 +130,7 @@ func (t *Transport) scopeFor(key shard.Key, a *api, id providers.Scope) *scope {
 
 func (t *Transport) newScope(sh *engineShard, a *api, id providers.Scope) *scope {
 	s := &scope{tenant: sh.newTenant(), transport: t, api: a, always: limit.NewGates(a.always), budget: initialBudget}
-	s.whole = learnGate{Learner: new(learn.New(&t.learning)), clock: &t.clock, whole: true}
+	s.whole = scopeGate{transport: t}
 	if a.Route == nil {
 		s.routes = routes.New(&a.learning)
 	}
@@ -141,10 +194,11 @@ func (s *scope) laneOf(c *call) (*routeLane, error) {
 }
 
 func (s *scope) limit(l *limit.Limit, key string) *routeLimit {
-	g := s.limits.Get(providers.Draw{Name: l.Name, Key: key})
+	id := shard.KeyOf(l.Name).And(key)
+	g := s.limits.Get(id)
 	if g == nil {
 		g = &routeLimit{Gate: limit.Gate{Limit: l, Key: strings.Clone(key)}}
-		s.limits.Put(providers.Draw{Name: l.Name, Key: g.Key}, g)
+		s.limits.Put(id, g)
 	}
 	return g
 }
@@ -153,7 +207,7 @@ func (s *scope) limit(l *limit.Limit, key string) *routeLimit {
 func (ln *routeLane) countUse(n int) {
 	ln.quota.lanes += n
 	for _, g := range ln.limits {
-		g.lanes += n
+		g.lanes += int32(n)
 	}
 }
 

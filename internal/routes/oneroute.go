@@ -34,7 +34,7 @@ type side struct {
 func (t *Table) setAside(now int64, g *Group, p Path) {
 	s, family := &g.stop, t.family(g.stop.by.Family)
 	var culprits []*route
-	for id, r := range t.routes {
+	for id, r := range t.routes.All() {
 		if id == s.by.ID || r.family != 0 && r.refused(now) && t.groupOf(r) == g {
 			culprits = append(culprits, r)
 		}

@@ -42,7 +42,7 @@ func (t *Table) placeByReadings(now int64, c *Call, r *route, reply *learn.Reply
 	case likeness == learn.Higher && !g.mixed:
 		t.rises = true
 	case likeness == learn.Same && afterAnother && !r.confirmed:
-		if earlier := t.routes[c.reporter]; earlier != nil {
+		if earlier := t.routes.Get(c.reporter); earlier != nil {
 			earlier.group, earlier.confirmed = t.groupOf(earlier), true
 		}
 		t.confirm(r, g)

@@ -7,11 +7,11 @@
 package routes
 
 import (
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/throttle/throttle/internal/learn"
+	"github.com/throttle/throttle/internal/shard"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 // Table is the routes of one owner of quota.
 type Table struct {
 	config *learn.Config
-	routes map[uint64]*route
+	routes shard.Map[uint64, *route]
 	groups []*Group // the first has every route that no evidence has moved
 	lastID uint32
 
@@ -56,21 +56,21 @@ type Group struct {
 type route struct {
 	group  *Group // nil for that of its family, or else the first
 	family uint64 // 0 for a family
-	served bool   // a call got through
 
 	strikes   int   // refusals in a row, each of a call sent after the one before
 	struckAt  int64 // the last of them
 	heldUntil int64 // its own reply stopped its group until then
 	toldUntil int64 // the end of its own longest Retry-After
 
-	compared  bool // it has had a reply to tell by
-	confirmed bool // its readings continued another route's count
-	votes     int  // of a family: its confirmed routes
+	served    bool  // a call got through
+	compared  bool  // it has had a reply to tell by
+	confirmed bool  // its readings continued another route's count
+	votes     int32 // of a family: its confirmed routes
 }
 
 // New returns a Table whose Learners have the config.
 func New(config *learn.Config) *Table {
-	t := &Table{config: config, routes: make(map[uint64]*route)}
+	t := &Table{config: config}
 	t.add("", learn.New(config))
 	return t
 }
@@ -83,7 +83,7 @@ func (t *Table) Group(p Path) *Group {
 	if len(t.groups) == 1 {
 		return t.groups[0]
 	}
-	if r := t.routes[p.ID]; r != nil {
+	if r := t.routes.Get(p.ID); r != nil {
 		return t.groupOf(r)
 	}
 	return t.groupOf(&route{family: p.Family})
@@ -172,7 +172,7 @@ func (t *Table) groupOf(r *route) *Group {
 		return r.group
 	}
 	if len(t.groups) > 1 {
-		if f := t.routes[r.family]; f != nil && f.group != nil {
+		if f := t.routes.Get(r.family); f != nil && f.group != nil {
 			return f.group
 		}
 	}
@@ -184,21 +184,21 @@ func (t *Table) route(p Path) *route { return t.remember(p.ID, p.Family) }
 func (t *Table) family(id uint64) *route { return t.remember(id, 0) }
 
 func (t *Table) remember(id, family uint64) *route {
-	r := t.routes[id]
+	r := t.routes.Get(id)
 	if r != nil {
 		return r
 	}
-	if len(t.routes) == maxRoutes {
+	if t.routes.Len() == maxRoutes {
 		// Names in paths make routes without end. Those that never moved lose least.
-		maps.DeleteFunc(t.routes, func(_ uint64, r *route) bool {
+		t.routes.Sweep(func(r *route) bool {
 			return t.groupOf(r) == t.groups[0] && r.strikes == 0 && r.family != 0
 		})
-		if len(t.routes) > maxRoutes/2 {
-			clear(t.routes)
+		if t.routes.Len() > maxRoutes/2 {
+			t.routes = shard.Map[uint64, *route]{}
 		}
 	}
 	r = &route{family: family}
-	t.routes[id] = r
+	t.routes.Put(id, r)
 	return r
 }
 
@@ -218,7 +218,7 @@ func (t *Table) merge(from, into *Group) {
 			g.side.parent = into
 		}
 	}
-	for _, r := range t.routes {
+	for _, r := range t.routes.All() {
 		if r.group == from {
 			r.group = into
 		}

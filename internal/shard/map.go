@@ -15,8 +15,12 @@ const fewEntries = 8
 // locks.
 type Map[K comparable, V any] struct {
 	few  []pair[K, V]
-	many map[K]V // nil while few is in use
-	peak int     // of many
+	many *hashed[K, V] // nil while few is in use
+}
+
+type hashed[K comparable, V any] struct {
+	entries map[K]V
+	peak    int
 }
 
 type pair[K comparable, V any] struct {
@@ -25,16 +29,25 @@ type pair[K comparable, V any] struct {
 }
 
 // Len returns the number of entries.
-func (m *Map[K, V]) Len() int { return len(m.few) + len(m.many) }
+func (m *Map[K, V]) Len() int {
+	if m.many != nil {
+		return len(m.many.entries)
+	}
+	return len(m.few)
+}
 
 // Get returns the value of key, or the zero V.
 func (m *Map[K, V]) Get(key K) V {
+	if m.many != nil {
+		return m.many.entries[key]
+	}
 	for i := range m.few {
 		if m.few[i].key == key {
 			return m.few[i].value
 		}
 	}
-	return m.many[key]
+	var zero V
+	return zero
 }
 
 // All yields the entries, in no set order.
@@ -45,30 +58,41 @@ func (m *Map[K, V]) All() iter.Seq2[K, V] {
 				return
 			}
 		}
-		maps.All(m.many)(yield)
+		if m.many != nil {
+			maps.All(m.many.entries)(yield)
+		}
 	}
 }
 
 // Put adds a key that is not in the map.
 func (m *Map[K, V]) Put(key K, value V) {
 	if len(m.few) == fewEntries {
-		m.few, m.many = nil, maps.Collect(m.All())
+		m.few, m.many = nil, &hashed[K, V]{entries: maps.Collect(m.All())}
 	}
 	if m.many != nil {
-		m.many[key] = value
+		m.many.entries[key] = value
 	} else {
 		m.few = append(m.few, pair[K, V]{key, value})
 	}
 }
 
 // Sweep calls idle once for each entry, and deletes those for which it returns true.
+// Idle may read the map.
 func (m *Map[K, V]) Sweep(idle func(V) bool) {
-	m.peak = max(m.peak, len(m.many))
-	m.few = slices.DeleteFunc(m.few, func(p pair[K, V]) bool { return idle(p.value) })
-	maps.DeleteFunc(m.many, func(_ K, v V) bool { return idle(v) })
-	if kept := m.many; len(kept) < m.peak/2 {
+	h := m.many
+	if h == nil {
+		for i := len(m.few) - 1; i >= 0; i-- {
+			if idle(m.few[i].value) {
+				m.few = slices.Delete(m.few, i, i+1)
+			}
+		}
+		return
+	}
+	h.peak = max(h.peak, len(h.entries))
+	maps.DeleteFunc(h.entries, func(_ K, v V) bool { return idle(v) })
+	if len(h.entries) < h.peak/2 {
 		*m = Map[K, V]{}
-		for key, value := range kept {
+		for key, value := range h.entries {
 			m.Put(key, value)
 		}
 	}

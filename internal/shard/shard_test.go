@@ -48,3 +48,24 @@ func TestMapGivesMemoryBack(t *testing.T) {
 	assert.Less(t, heap()-empty, (full-empty)/10)
 	assert.Equal(t, map[int]int{7: -7}, maps.Collect(m.All()))
 }
+
+func TestMapHoldsTheSameWhetherSmallOrLarge(t *testing.T) {
+	for size := range 3 * fewEntries {
+		var m Map[int, int]
+		want := map[int]int{}
+		for i := range size {
+			m.Put(i, i+1)
+			want[i] = i + 1
+		}
+		for _, every := range []int{5, 2, 1} {
+			assert.Equal(t, want, maps.Collect(m.All()))
+			assert.Equal(t, len(want), m.Len())
+			for i := range size + 1 {
+				assert.Equal(t, want[i], m.Get(i))
+			}
+			m.Sweep(func(v int) bool { return v%every == 0 })
+			maps.DeleteFunc(want, func(_, v int) bool { return v%every == 0 })
+		}
+		assert.Zero(t, m.Len())
+	}
+}
