@@ -2,7 +2,9 @@ package sched_test
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -150,4 +152,61 @@ func TestABookingEndsWithItsLanesLastWaiter(t *testing.T) {
 		w.change(func(now int64) { both.Cancel(now, sched.Unused) })
 		held.goesAt(10 * second)
 	})
+}
+
+func TestABacklogThatWasOvertakenBooksBothGates(t *testing.T) {
+	inWorld(t, roomy, func(w *world) {
+		slow, quick := &spaced{interval: second}, &spaced{interval: 700 * ms}
+		w.backlog(w.lane(slow), sched.Low, 2, 0)
+		w.backlog(w.lane(quick), sched.Low, 2, 0)
+		both := w.backlog(w.lane(slow, quick), sched.High, 3, 0)
+		time.Sleep(300 * second)
+		assert.InDelta(t, 300, both.Load(), 5, "the quick gate is not taken just before each turn")
+	})
+}
+
+// Nobody else wants the lane's own gate, so it needs no booking at the shared one.
+func TestALaneWithAGateOfItsOwnKeepsNoSharedRoomIdle(t *testing.T) {
+	for name, newGate := range gateKinds {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, roomy, func(w *world) {
+				const period = 2500 * ms
+				shared := &spaced{interval: second}
+				others := w.backlog(w.lane(shared), sched.Normal, 3, 0)
+				own := w.backlog(w.lane(newGate(period), shared), sched.Normal, 3, period)
+				time.Sleep(300 * second)
+				assert.InDelta(t, 300, others.Load()+own.Load(), 1)
+				assert.InDelta(t, 100, own.Load(), 1)
+			})
+		})
+	}
+}
+
+func TestEveryLaneMovesWhateverGatesItShares(t *testing.T) {
+	kinds := slices.Sorted(maps.Keys(gateKinds))
+	for seed := range uint64(40) {
+		inWorld(t, roomy, func(w *world) {
+			random := rand.New(rand.NewPCG(seed, 1))
+			draw := func() time.Duration { return 200*ms + time.Duration(random.Int64N(int64(800*ms))) }
+			gates := make([]sched.Gate, 2+random.IntN(4))
+			for i := range gates {
+				gates[i] = gateKinds[kinds[random.IntN(len(kinds))]](draw())
+			}
+			var granted []*atomic.Int64
+			for range 3 + random.IntN(6) {
+				var own []sched.Gate
+				for _, i := range random.Perm(len(gates))[:1+random.IntN(len(gates))] {
+					own = append(own, gates[i])
+				}
+				granted = append(granted, w.backlog(w.lane(own...), sched.Normal, 1+random.IntN(3), draw()))
+				time.Sleep(draw())
+			}
+			for range 4 {
+				time.Sleep(30 * second)
+				for i, count := range granted {
+					assert.Positive(t, count.Swap(0), "seed %d, lane %d", seed, i)
+				}
+			}
+		})
+	}
 }
