@@ -151,7 +151,7 @@ func (l *Limiter) reserveInLane(ctx context.Context, now int64, key string, amou
 		if amount.Cost == 0 {
 			ln = new(sched.NewLane(&k.tenant.Group, nil)) // it has no gate to pass
 		}
-		c.admitLocked(now, ln)
+		r.ready = c.admitLocked(now, ln) && l.store == nil
 		refused = !c.Waiting() && !c.Granted()
 	})
 	switch {

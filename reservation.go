@@ -65,6 +65,9 @@ func (c *claim) admitLocked(now int64, ln *sched.Lane) bool {
 
 // exceeds names a limit of the lane that c could not pass even if nothing were spent.
 func (c *claim) exceeds(ln *sched.Lane) (meter.Hold, bool) {
+	if c.Load().Cost <= 1 {
+		return meter.Hold{}, false // every limit has room for one
+	}
 	for g := range limit.Among(ln.Gates()) {
 		if !g.Fits(c.Load(), c.Priority()) {
 			return meter.Hold{Reason: meter.ReasonLimit, Limit: g.Label}, true
@@ -92,8 +95,9 @@ func (c *claim) endAs(ctx context.Context, choose func() sched.Ending) {
 // Reservation is a place in a [Limiter]'s queue, and then the room it was
 // granted. Its methods are safe for concurrent use.
 type Reservation struct {
-	ctx  context.Context
-	stop func() bool // ends the watch on ctx
+	ctx   context.Context
+	stop  func() bool // ends the watch on ctx
+	ready bool        // it was granted at once, and there is no store to ask
 
 	// Guarded by the claim's lock.
 	waiting, ended, permitted bool
@@ -106,15 +110,21 @@ type Reservation struct {
 // An error is the context's, context.Canceled after [Reservation.Cancel], or an
 // [*Error]. Later calls return what the first did.
 func (r *Reservation) Wait() error {
+	r.stop()
+	ready := r.ready && r.ctx.Err() == nil
 	var first, ended bool
 	r.claim.tenant.shard.Do(func() {
 		first, ended = !r.waiting, r.ended
 		r.waiting, r.claim.inStore.unattended = true, false
-		if !first && !ended && r.others == nil {
+		if first && ready {
+			r.concludeLocked(nil)
+		} else if !first && !ended && r.others == nil {
 			r.others = make(chan struct{})
 		}
 	})
 	switch {
+	case first && ready:
+		r.reportAllowed()
 	case first:
 		r.wait()
 	case !ended:
@@ -127,12 +137,15 @@ func (r *Reservation) wait() {
 	err := context.Canceled // stands if a hook panics
 	defer func() {
 		r.claim.tenant.shard.Do(func() { r.concludeLocked(err) })
-		if r.permitted {
-			r.claim.engine().allowedEvent(r.ctx, r.claim.tenant.name)
-		}
+		r.reportAllowed()
 	}()
-	r.stop()
 	err = r.claim.acquire(r.ctx)
+}
+
+func (r *Reservation) reportAllowed() {
+	if r.permitted {
+		r.claim.engine().allowedEvent(r.ctx, r.claim.tenant.name)
+	}
 }
 
 // concludeLocked settles the end of the wait against a Cancel.

@@ -146,7 +146,7 @@ func (l *RateLimiter) takeOrQueue(ctx context.Context, n int) (*claim, error) {
 		return nil, &Error{Reason: ReasonLimit, Limit: "burst", cause: ErrCostTooHigh}
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
-	case l.allowLocked(bucket.ByClock(now), n):
+	case n == 1 && l.takeOneLocked(now), l.allowLocked(bucket.ByClock(now), n):
 		return nil, nil
 	default:
 		c := l.queueLocked(ctx, now, n)
@@ -155,6 +155,14 @@ func (l *RateLimiter) takeOrQueue(ctx context.Context, n int) (*claim, error) {
 		}
 		return c, nil
 	}
+}
+
+// takeOneLocked is the quick way to a token. A false result decides nothing.
+func (l *RateLimiter) takeOneLocked(now int64) (ok bool) {
+	if l.lane.Len() == 0 {
+		ok, _ = l.bucket.AllowOne(now)
+	}
+	return ok
 }
 
 // queueLocked admits a claim for n tokens.

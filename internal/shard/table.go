@@ -23,6 +23,9 @@ func KeyOfBytes(text []byte) Key { return Key(maphash.Bytes(seed, text)) }
 // And returns the key of the texts of k and one more.
 func (k Key) And(text string) Key {
 	const odd = 0x9e3779b97f4a7c15 // so that the order of the texts counts
+	if text == "" {
+		return k * odd
+	}
 	return k*odd + KeyOf(text)
 }
 
