@@ -117,7 +117,7 @@ func TestACallWhoseReplyFindsNoRoom(t *testing.T) {
 		assert.EqualValues(t, 2, s.Stats().Retried)
 	})
 	runInBubble(t, "gets the refusal if it is refused later", func(t *testing.T) {
-		requireThrottleError(t, lateRefusal(t, megabyteOfText).err, throttle.ErrQueueFull)
+		require.ErrorIs(t, lateRefusal(t, megabyteOfText).err, throttle.ErrQueueFull)
 	})
 	runInBubble(t, "keeps a small one all the same", func(t *testing.T) {
 		assert.Equal(t, megabyteOfText[:4000], lateRefusal(t, megabyteOfText[:4000]).body)

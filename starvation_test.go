@@ -61,9 +61,9 @@ func TestACallThatNeedsTwoLimitsDoesNotStarve(t *testing.T) {
 					time.Sleep(10*time.Second + 200*time.Millisecond)
 
 					result := s.get(throttle.ContextWithPriority(withinTime(t, 6*time.Second), p), "/a/b")
-					assert.NoError(t, result.err)
 					stop()
 					time.Sleep(latency)
+					assert.NoError(t, result.err)
 				})
 			}
 		}

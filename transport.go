@@ -21,7 +21,9 @@ import (
 // if the API refuses it; every reply teaches the transport about the quota.
 //
 // The caller gets the last reply whole, as if no throttle were there, or an
-// [*Error] if the request was never sent because it could not start in time.
+// [*Error] if the request was never sent because it could not start in time. Should
+// large replies to retried calls exceed 32 MiB in all, further ones are not kept
+// through a wait, and a retry that is then refused ends in an [*Error] too.
 //
 // A Transport is made by [New] and is safe for concurrent use. Share one among
 // all the clients that spend the same quota.

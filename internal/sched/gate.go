@@ -29,8 +29,12 @@ type Gate interface {
 	// Release ends the grant of c.
 	Release(now int64, c *Claim, mark int64, how Ending)
 
-	state() *GateState
+	hasState
 }
+
+type hasState interface{ state() *GateState }
+
+var _ hasState = (*GateState)(nil)
 
 // GateState is what the scheduler keeps at each gate. The zero value is ready.
 type GateState struct {
