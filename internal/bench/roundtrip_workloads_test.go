@@ -94,15 +94,18 @@ func (w workload) calls(ctx context.Context, client http.RoundTripper, base *can
 	requests := make([]*http.Request, distinctRequests)
 	for i := range requests {
 		requests[i] = w.request(ctx, i)
+		if w.body != "" {
+			requests[i].ContentLength = int64(len(w.body))
+			requests[i].GetBody = func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader(w.body)), nil }
+		}
 	}
 	text := strings.NewReader(w.body)
 	body := io.NopCloser(text)
-	getBody := func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader(w.body)), nil }
 	return func(i int) bool {
 		req := requests[i%len(requests)]
 		if w.body != "" {
 			text.Reset(w.body)
-			req.Body, req.GetBody, req.ContentLength = body, getBody, text.Size()
+			req.Body = body
 		}
 		base.spend(i)
 		return fetch(client, req)
