@@ -51,7 +51,7 @@ func (c *call) learn() {
 // lesson is the attempt's end in the learner's terms.
 func (c *call) lesson() learn.Reply {
 	v := &c.verdict
-	r := learn.Reply{Readings: c.report.Readings, History: c.retry.history, Gap: v.Gap}
+	r := learn.Reply{Readings: c.report.Readings, Report: &c.report, History: c.retry.history, Gap: v.Gap}
 	r.WantQuotas = len(r.Readings) > 0 && (c.transport.hook != nil || c.inStore.grant != nil)
 	if v.Outcome != providers.Final {
 		r.Limit, r.Random = printable(v.Limit), rand.Float64()

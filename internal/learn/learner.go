@@ -53,6 +53,8 @@ type Ticket struct {
 	sent int64
 	seq  uint64
 	load Load
+
+	served int64 // calls accepted before it left
 }
 
 // New returns a Learner that knows nothing yet. It keeps the pointer.
@@ -63,20 +65,20 @@ func New(config *Config) Learner {
 // Check says what holds a call that arrived at the given time and is next to
 // go. A call that cannot wait is not held for the sake of a probe.
 func (l *Learner) Check(now, arrived int64, need Load, canWait bool) Hold {
-	if h := l.stated(now, need); h.Holds() {
+	if h := l.stated(now, need, canWait); h.Holds() {
 		return l.retest.shorten(now, h)
 	}
 	return meter.Longer(l.inferred.check(now, l.flight.Calls, canWait), l.pause.checkOrder(now, arrived))
 }
 
 // stated is the hold that rests on the server's word.
-func (l *Learner) stated(now int64, need Load) Hold {
-	return meter.Longer(l.pause.check(now), l.reported.check(now, need, l.flight))
+func (l *Learner) stated(now int64, need Load, canWait bool) Hold {
+	return meter.Longer(l.pause.check(now), l.reported.check(now, need, l.flight, canWait))
 }
 
 // Earliest returns what is certain to hold a call that has others ahead of it.
 func (l *Learner) Earliest(now int64, need, ahead Load) Hold {
-	if l.retest.inDoubt(now) && l.retest.applies(l.stated(now, need)) {
+	if l.retest.inDoubt(now) && l.retest.applies(l.stated(now, need, false)) {
 		return Hold{}
 	}
 	return meter.Longer(l.pause.check(now), l.reported.earliest(now, need, ahead))
@@ -87,7 +89,7 @@ func (l *Learner) Earliest(now int64, need, ahead Load) Hold {
 func (l *Learner) Start(now, due int64, load Load) Ticket {
 	l.seq++
 	t := Ticket{sent: now, seq: l.seq, load: load}
-	if l.retest.due(now) && l.retest.applies(l.stated(now, load)) {
+	if l.retest.due(now) && l.retest.applies(l.stated(now, load, false)) {
 		l.retest.start(t)
 	}
 	l.flight = l.flight.Plus(load)
@@ -116,7 +118,7 @@ func (l *Learner) Finish(now int64, t Ticket, r *Reply) Change {
 	tested := l.retest.finish(now, t)
 	if tested && r.Outcome == Accepted {
 		l.pause.lift(now)
-		l.reported = reported{config: l.config}
+		l.reported.forget()
 	}
 	read := l.reported.observe(now, t, l.seq, r, l.flight)
 

@@ -1,73 +1,128 @@
 package learn
 
 import (
+	"time"
+
 	"github.com/throttle/throttle/quota"
 )
 
-// refill finds the rate of a quota whose dialect says that it returns steadily.
+const (
+	// blindRefill is the time in which a leaky bucket that states no rate is
+	// taken to refill. Readings make up for a guess that is too slow.
+	blindRefill = 20 * second
+	// rateRounding is the error of a rate a second that is given to two decimals.
+	rateRounding = 0.005 / float64(second)
+)
+
+// refill finds the rate of a bucket that its headers describe. That needs no
+// record of our own calls, so it holds for costs, and when others spend too.
+//
+// The headers' names give the first guess. Then the reset decides: spending moves
+// a bucket's, which is when it is full again, but not a window's.
 type refill struct {
-	// An earlier reading. Spending moves a bucket's reset, but not a window's.
-	remaining float64
-	resetAt   int64
-	isWindow  bool
+	// An earlier reading, whose reset is still to come.
+	used    float64
+	resetAt int64
+	reset   time.Duration
+
+	// For a bucket that is one deep: intervals that were too short and long enough.
+	tooSoon, safe float64
+	lastAccepted  int64
+
+	isWindow, isBucket bool
 }
 
 // observe returns the rate in units a nanosecond, or 0 if there is none.
-func (f *refill) observe(now int64, call Ticket, r *quota.Reading, size, rate float64, refused bool) float64 {
-	missing := size - float64(r.Remaining)
-	switch {
-	case r.Refill != quota.RefillSteadily || r.Limit <= 0 || f.isWindow:
+func (f *refill) observe(call span, r *quota.Reading, size, rate float64, refused, trusted bool) float64 {
+	if r.Limit <= 0 {
 		return 0
+	}
+	named, used := r.Refill == quota.RefillSteadily, size-float64(r.Remaining)
+	if r.Reset > 0 && used > 0 && !refused && (named || !trusted) {
+		f.compare(call, r, used, size)
+	}
+	switch {
+	case f.isWindow || !named && !f.isBucket:
+		return 0
+	case !named:
+		return provenRate(r, used, rate, refused)
+	case r.Window > 0 && r.Reset < 0 && !trusted:
+		return f.roundedRate(call, float64(r.Limit)/float64(r.Window), size, refused)
 	case r.Window > 0:
-		return size / float64(r.Window)
+		return float64(r.Limit) / float64(r.Window)
 	case r.Reset < 0 && rate == 0:
 		return size / float64(blindRefill)
 	case r.Reset < 0 && refused:
 		return max(0.8*rate, size/float64(30*blindRefill))
-	case r.Reset <= 0 || missing <= 0:
+	case r.Reset <= 0 || used <= 0:
 		return rate
+	default:
+		return used / float64(r.Reset)
 	}
+}
 
-	resetAt, slack := now+int64(r.Reset), int64(r.Reset)/8
-	if now >= f.resetAt || float64(r.Remaining) > f.remaining {
-		f.remaining, f.resetAt = float64(r.Remaining), resetAt
+// compare sees how the reset has moved since an earlier reading with less used.
+func (f *refill) compare(call span, r *quota.Reading, used, size float64) {
+	resetAt := call.hi + int64(r.Reset)
+	if call.hi >= f.resetAt || used < f.used {
+		f.used, f.resetAt, f.reset = used, resetAt, r.Reset
 	}
-	if f.remaining-float64(r.Remaining) >= max(size/4, 2) && resetAt-f.resetAt < slack && slack > now-call.sent {
-		f.isWindow = true
+	slack := int64(r.Reset) / 8
+	switch {
+	case used-f.used >= max(size/4, 2) && resetAt-f.resetAt < slack && slack > call.width()+f.rounding(r):
+		f.isWindow, f.isBucket = true, false
+	case used > f.used && f.grewWithUse(r.Reset, used) && call.hi < f.resetAt-second:
+		f.isWindow, f.isBucket = false, true
+	}
+}
+
+// rounding is how much of a reset's move may be hidden, where no name says "bucket".
+func (f *refill) rounding(r *quota.Reading) int64 {
+	if r.Refill == quota.RefillSteadily {
 		return 0
 	}
-	return missing / float64(r.Reset)
+	return second
 }
 
-// scale is the ratio of what a quota loses to what we think we spend. It
-// corrects estimates of cost, and allows for others who draw on a bucket.
-type scale struct{ ours, lost float64 }
-
-const scaleMemory = 1 - 1.0/64
-
-func (s *scale) observe(ours, lost float64) {
-	s.ours = s.ours*scaleMemory + ours
-	s.lost = s.lost*scaleMemory + lost
+// grewWithUse reports whether a reset has grown by more than rounding explains,
+// and no more than in step with what is used.
+func (f *refill) grewWithUse(reset time.Duration, used float64) bool {
+	return reset >= f.reset+2*time.Second && float64(reset-time.Second)/used <= float64(f.reset+time.Second)/max(f.used-1, 1)
 }
 
-// suspect starts from a first reading, which also shows spending before ours.
-func (s *scale) suspect(ours, missing float64) {
-	const mostError = 4 // of an estimate; any more is put down to the past
-	switch {
-	case ours == 1: // no estimate was made
-		s.ours, s.lost = 1.0/8, missing/8
-	case missing > ours:
-		s.ours, s.lost = ours/8, min(missing, mostError*ours)/8
+// provenRate is the least rate that fills the bucket by its reset: a reading of 6
+// used may mean just over 5. The best of these holds until a reading denies it.
+func provenRate(r *quota.Reading, used, rate float64, refused bool) float64 {
+	if r.Reset <= 0 {
+		return rate
 	}
+	least := max(used-1, 1) / float64(r.Reset)
+	if denied := rate*float64(r.Reset-time.Second) > used; denied || refused {
+		return least
+	}
+	return max(rate, least)
 }
 
-func (s *scale) factor(u quota.Unit) float64 {
-	if s.ours == 0 {
-		return 1
+// roundedRate is for a stated rate such as 0.17 a second, which may be 1 in 6 s. It
+// takes the slowest that this can mean. A deep bucket's readings show what is left
+// over, but one that is one deep has to be tried.
+func (f *refill) roundedRate(call span, stated, size float64, refused bool) float64 {
+	slowest := max(stated-rateRounding, stated/2)
+	if size > 1 {
+		return slowest
 	}
-	if u == quota.UnitCalls {
-		return max(s.lost/s.ours, 1)
+	if fastest := stated + rateRounding; f.safe < 1/fastest || f.safe > 1/slowest {
+		f.tooSoon, f.safe = 1/fastest, 1/slowest
 	}
-	const cushion = 1.15 // for calls that cost more than the average
-	return max(cushion*s.lost/s.ours, 1.0/8)
+	switch gap := float64(call.lo - f.lastAccepted); {
+	case f.lastAccepted == 0:
+	case refused:
+		f.tooSoon = max(f.tooSoon, bisect(f.tooSoon, f.safe))
+	case gap < f.safe:
+		f.safe = max(gap, f.tooSoon)
+	}
+	if !refused {
+		f.lastAccepted = call.middle()
+	}
+	return 1 / bisect(f.tooSoon, f.safe)
 }

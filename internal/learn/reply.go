@@ -23,6 +23,7 @@ const (
 type Reply struct {
 	Outcome  Outcome
 	Readings []quota.Reading
+	Report   *quota.Report // knows which resets were instants; may be nil
 	Wait     time.Duration // the least wait that the server stated, or 0
 	Gap      time.Duration // to leave between calls from now on, or 0
 	Random   float64       // from 0 to below 1, for jitter

@@ -14,6 +14,21 @@ const maxTrackers = 16
 type reported struct {
 	config   *Config
 	trackers []*tracker
+	recent   recent
+	served   int64 // calls accepted so far
+}
+
+// ending is the end of a call, as a tracker needs it.
+type ending struct {
+	now     int64
+	seq     uint64
+	call    Ticket
+	refused bool
+	report  *quota.Report
+
+	flight     Load  // the other calls that are out
+	overlapped int64 // the other calls that were accepted while it was out
+	served     int64 // all accepted calls, this one included
 }
 
 // finding is what one reply's readings showed.
@@ -32,9 +47,13 @@ type finding struct {
 	lostRace  bool          // they were quicker this time
 }
 
-func (l *reported) check(now int64, need, flight Load) (h Hold) {
+func (l *reported) check(now int64, need, out Load, canWait bool) (h Hold) {
+	if len(l.trackers) == 0 {
+		return h
+	}
+	f := l.recent.split(now, out)
 	for _, t := range l.trackers {
-		h = meter.Longer(h, t.check(now, need, flight))
+		h = meter.Longer(h, t.check(now, need, f, canWait))
 	}
 	return h
 }
@@ -48,12 +67,18 @@ func (l *reported) earliest(now int64, need, ahead Load) (h Hold) {
 
 // start notes a call that leaves; flight includes it.
 func (l *reported) start(t *Ticket, due int64, flight Load) {
+	t.served = l.served
+	l.recent.start(*t)
 	for _, q := range l.trackers {
-		q.start(t.sent, due, t.load, flight)
+		q.start(*t, due, flight)
 	}
 }
 
+// forget drops all that was reported.
+func (l *reported) forget() { l.trackers = nil }
+
 func (l *reported) abandon(t Ticket) {
+	l.recent.finish(t)
 	for _, q := range l.trackers {
 		q.abandon(t)
 	}
@@ -62,6 +87,12 @@ func (l *reported) abandon(t Ticket) {
 // observe hands a reply's readings to their trackers; flight no longer includes its call.
 func (l *reported) observe(now int64, t Ticket, seq uint64, r *Reply, flight Load) finding {
 	f := finding{slots: quota.Unknown}
+	l.recent.finish(t)
+	e := ending{now: now, seq: seq, call: t, refused: r.Outcome == Throttled, report: r.Report, flight: flight, overlapped: l.served - t.served}
+	if r.Outcome == Accepted {
+		l.served++
+	}
+	e.served = l.served
 	var spent *tracker
 	for i := range r.Readings {
 		reading := &r.Readings[i]
@@ -69,14 +100,14 @@ func (l *reported) observe(now int64, t Ticket, seq uint64, r *Reply, flight Loa
 			f.slots = max(reading.Limit, 0)
 			continue
 		}
-		if reading.Remaining < 0 && reading.Refill == quota.RefillAtReset {
+		if reading.Remaining < 0 && (reading.Refill == quota.RefillAtReset || len(r.Readings) == 1) {
 			f.wait = max(f.wait, min(reading.Reset, MaxPause))
 		}
 		if reading.Remaining < 0 || repeated(reading, r.Readings) {
 			continue
 		}
 		q := l.tracker(reading)
-		q.observe(now, t, seq, reading, t.load, flight, r.Outcome == Throttled)
+		q.observe(&e, reading)
 		if r.Outcome == Throttled && r.Wait > 0 {
 			q.overrule(now+int64(min(r.Wait, MaxPause)), t.load)
 		}
@@ -86,7 +117,7 @@ func (l *reported) observe(now int64, t Ticket, seq uint64, r *Reply, flight Loa
 		}
 	}
 	l.trackers = slices.DeleteFunc(l.trackers, func(q *tracker) bool {
-		return q.seq != seq && !q.unreported(t, t.load, r.Outcome)
+		return q.seq != seq && !q.unreported(now, t, r.Outcome)
 	})
 	if spent != nil {
 		f.spent, f.name, f.resetAt, f.wait = true, spent.name, spent.resetAt, spent.refillIn(now)

@@ -1,0 +1,245 @@
+package learn
+
+import (
+	"slices"
+	"time"
+
+	"github.com/throttle/throttle/internal/meter"
+)
+
+const (
+	// maxPeriods is how many periods are tried at once. Rounding leaves two or three.
+	maxPeriods = 4
+	// maxBlindPeriod is the longest window whose end is taken from our own calls
+	// alone. A longer one may open hours sooner, which is worth a few refusals.
+	maxBlindPeriod = 15 * time.Minute
+	// Refuted models get another chance after 2 periods, then 4, and so on up to 64.
+	maxRevivals = 6
+	// freeLooks come in quick succession, and later ones twice as far apart each.
+	freeLooks = 8
+	// distinctWindows is the shortest period at which resets in whole seconds from
+	// now tell one window from the next.
+	distinctWindows = 3 * second
+)
+
+// candidates are the models of one quota that no reading has contradicted. The
+// most cautious of them paces the calls.
+type candidates struct {
+	history
+	models   []model
+	readings int // since models were last nominated
+
+	scarceAt int64 // when the quota last ran low
+
+	turns    int // of the resets, at the last reading
+	reviveAt int64
+	revivals int
+
+	// A look is the last unit, kept back and spent when some model expects more. It
+	// cannot be refused, and its reading shows which model was right.
+	lookAt  int64 // no look before this
+	looks   int
+	looking bool
+	waited  bool // the quota has held calls, so there is something to gain
+}
+
+func newCandidates(now, size, used, inFlight int64, resets *resets) *candidates {
+	return &candidates{
+		history: history{size: size, ledger: newLedger(now, used, inFlight), resets: resets},
+		models:  []model{&bucket{born: longAgo}},
+	}
+}
+
+// period is the time scale of the quota, as far as its resets tell.
+func (c *candidates) period() int64 { return max(int64(c.resets.longest), second) }
+
+// stale reports whether the quota has had plenty left for so long that the models end.
+func (c *candidates) stale(now int64) bool {
+	return now-c.scarceAt > max(c.period(), int64(time.Minute))<<maxRevivals
+}
+
+// probeIsCheap reports whether a round trip is short beside the period, so that
+// one call can go first to find out whether others have spent the quota meanwhile.
+func (c *candidates) probeIsCheap() bool { return c.ledger.quickest < c.period()/20 }
+
+// observe drops the models that a reading contradicts. window is the period that
+// the server states, or 0.
+func (c *candidates) observe(call Ticket, s *sample, window int64) {
+	if s.refused {
+		c.ledger.remove(call)
+	} else {
+		c.ledger.finish(s.call.hi, call)
+	}
+	s.since = c.ledger.countingSince(s)
+	c.readings++
+	c.models = slices.DeleteFunc(c.models, func(m model) bool { return !m.fits(&c.history, s) })
+	if s.refused && c.paces() {
+		// The survivors agree with the refusal, so the fault was in when we took calls to arrive.
+		c.ledger.caution = min(c.ledger.caution+1, maxCaution)
+	}
+	if c.resets.turns != c.turns || !c.resets.stated || c.slow(s) {
+		c.turns = c.resets.turns
+		c.nominate(s, window)
+	}
+	if !s.refused {
+		c.ledger.record(call, s)
+	}
+}
+
+// slow reports whether replies take so much of a period that the first window's
+// readings come too late to go by.
+func (c *candidates) slow(s *sample) bool {
+	return min(s.call.width(), c.ledger.quickest) >= c.period()/2
+}
+
+// paces reports whether any model has figures to go by.
+func (c *candidates) paces() bool {
+	return slices.ContainsFunc(c.models, func(m model) bool {
+		b, isBucket := m.(*bucket)
+		return !isBucket || b.interval > 0
+	})
+}
+
+// nominate adds each kind of model that has no survivor, if it fits the reading.
+// A kind may have been refuted by a stray reading, or before the server changed.
+func (c *candidates) nominate(s *sample, window int64) {
+	now := s.call.hi
+	if now < c.reviveAt {
+		return
+	}
+	if c.revivals > 0 && c.ledger.caution > 0 && !s.refused {
+		c.ledger.caution--
+	}
+	c.revivals = min(c.revivals+1, maxRevivals)
+	c.reviveAt, c.readings = now+max(c.period(), window)<<c.revivals, 0
+
+	var fresh []model
+	ofCalls, ofResets := c.periods(window)
+	for _, period := range ofCalls {
+		fresh = appendAbsent(fresh, c.models, newAnchoredWindow(period))
+		fresh = appendAbsent(fresh, c.models, &slidingLog{period})
+	}
+	for _, period := range ofResets {
+		fresh = appendAbsent(fresh, c.models, newFixedWindow(period))
+		if named := c.resets.instants || period >= distinctWindows; named && c.resets.turns > 0 && !c.slow(s) {
+			for _, slack := range [...]float64{0, 0.5, 1} {
+				fresh = appendAbsent(fresh, c.models, newSlidingCounter(&c.history, period, slack))
+			}
+		}
+	}
+	fresh = appendAbsent(fresh, c.models, &bucket{born: s.call.lo})
+	for _, m := range fresh {
+		if m.fits(&c.history, s) {
+			c.models = append(c.models, m)
+		}
+	}
+}
+
+// appendAbsent appends m to fresh unless one of its kind is among the survivors.
+func appendAbsent[M model](fresh, survivors []model, m M) []model {
+	if slices.ContainsFunc(survivors, isA[M]) {
+		return fresh
+	}
+	return append(fresh, m)
+}
+
+func isA[M model](m model) bool {
+	_, is := m.(M)
+	return is
+}
+
+// periods returns the lengths worth trying for a period that begins with a call,
+// and for windows laid end to end. They come from the replies, because a list of
+// the usual ones would fail on 45 s.
+func (c *candidates) periods(window int64) (ofCalls, ofResets []int64) {
+	switch {
+	case window > 0 && !c.resets.stated && window > int64(maxBlindPeriod):
+		return nil, nil
+	case window > 0:
+		return []int64{window}, []int64{window}
+	case !c.resets.stated:
+		return nil, nil
+	case c.resets.turns > 0:
+		ofResets = wholeSeconds(c.resets.step())
+	}
+	return wholeSeconds(c.resets.opener), ofResets
+}
+
+// wholeSeconds returns the longest few that lie in a span.
+func wholeSeconds(s span) (all []int64) {
+	for at := s.hi / second * second; at >= max(s.lo, second) && len(all) < maxPeriods; at -= second {
+		all = append(all, at)
+	}
+	return all
+}
+
+// promise returns when every survivor has room for n calls, and the first time at
+// which a reading could tell them apart. It also returns the most cautious of them,
+// or nil if none can tell.
+func (c *candidates) promise(now, n int64) (all promise, cautious model) {
+	all = promise{sure: longAgo, hope: farAhead}
+	for _, m := range c.models {
+		p, ok := m.promise(&c.history, now, n)
+		if !ok {
+			continue
+		}
+		if all.hope = min(all.hope, p.hope); p.sure > all.sure || cautious == nil {
+			all.sure, cautious = p.sure, m
+		}
+	}
+	return all, cautious
+}
+
+// lookTime returns until when to keep back the last unit, of which a call needs n.
+func (c *candidates) lookTime(now, n int64) int64 {
+	if !c.waited || now < c.lookAt || n >= c.size || c.onGrid() {
+		return 0
+	}
+	// Less than a hundredth of the period is not worth the unit that a look may waste.
+	next, cautious := c.promise(now, n+1)
+	if cautious == nil || next.hope <= now || next.sure-next.hope < c.period()/100 {
+		return 0
+	}
+	c.looking = true
+	return next.hope
+}
+
+// onGrid reports whether windows may lie end to end, and be so long that coming
+// a second late to each costs nothing.
+func (c *candidates) onGrid() bool {
+	return slices.ContainsFunc(c.models, func(m model) bool {
+		w, ok := m.(*fixedWindow)
+		return ok && w.period >= distinctWindows
+	})
+}
+
+func (c *candidates) start(call Ticket) {
+	c.ledger.start(call, c.size)
+	if c.looking {
+		c.looks++
+		c.looking, c.lookAt = false, call.sent
+		if c.looks > freeLooks {
+			c.lookAt = meter.After(call.sent, float64(c.period())*float64(int64(1)<<min(c.looks-freeLooks, maxRevivals)))
+		}
+	}
+}
+
+// grace is how long after the first reset to wait before trying. Until a second
+// window has been seen the quota may be a sliding counter, which has no room at
+// its reset, and whose refusal may cost a whole period.
+func (c *candidates) grace(window int64) int64 {
+	w := c.resets
+	if !w.stated || w.turns > 0 || w.calls < max(c.size/2, 2) {
+		return 0
+	}
+	// We may have come late in the window, so its length is a guess.
+	seen := int64(w.longest)
+	if window == 0 {
+		window = max(2*seen, int64(time.Hour))
+	}
+	grace := min(window/c.size, seen/10)
+	if w.instants {
+		grace += tick(w.window.hi) // it may be rounded down
+	}
+	return grace
+}

@@ -1,0 +1,99 @@
+package learn
+
+import (
+	"fmt"
+	"math"
+	"time"
+)
+
+// bucket gives units back one by one, at a rate that no header states. It goes
+// by what is seen to come back, so a reset that never varies cannot mislead it.
+type bucket struct {
+	born int64 // older readings may be of another rate
+
+	// interval is the most that one unit can take to come back, or 0 if none has
+	// been seen to. tooSoon is a time after which one was not back.
+	interval, tooSoon float64
+	sooner            bool // a unit came back before the stated reset
+
+	// After the last reply: when, at most how much was used, and our accepted calls.
+	at, used, served int64
+}
+
+func (m *bucket) fits(h *history, s *sample) bool {
+	if s.refused && h.size == 1 {
+		m.tooSoon = float64(s.call.lo - h.ledger.lastSent())
+	}
+	if !s.refused {
+		m.measure(h, s)
+	}
+	fits := m.interval == 0 || !m.slowerThanMeasured(s) && !m.resetTooLate(s)
+	if s.overlapped == 0 {
+		m.used = 0
+	}
+	m.at, m.used, m.served = s.call.hi, max(m.used, s.used), s.served
+	return fits
+}
+
+// measure compares the reading with each earlier one. If 5 were used, we made 10
+// more calls and now 7 are used, then at least 7 came back, allowing for rounding.
+func (m *bucket) measure(h *history, s *sample) {
+	for i := range h.ledger.entries {
+		r := &h.ledger.entries[i].reading
+		returned := r.credit + s.served - s.overlapped - s.used
+		if !r.taken || r.sent < m.born || returned < 1 {
+			continue
+		}
+		if interval := max(float64(s.call.hi-r.sent)/float64(returned), 1); m.interval == 0 || interval < m.interval {
+			m.interval = interval
+		}
+		m.sooner = m.sooner || s.call.hi < r.resetAt
+	}
+}
+
+func (m *bucket) slowerThanMeasured(s *sample) bool {
+	if m.served == 0 || s.call.lo < m.at {
+		return false
+	}
+	left := math.Ceil(max(float64(m.used)-float64(s.call.lo-m.at)/m.interval, 0))
+	return s.used > int64(left)+s.served-m.served+s.inFlight
+}
+
+// resetTooLate reports whether the reset lies beyond the time when the bucket is full.
+func (m *bucket) resetTooLate(s *sample) bool {
+	return float64(s.reset.lo-s.call.hi) > float64(s.used)*m.interval
+}
+
+func (m *bucket) promise(h *history, now, n int64) (promise, bool) {
+	interval := m.interval
+	if h.size == 1 && h.resetFailed {
+		interval = bisect(m.tooSoon, m.interval)
+	}
+	if interval == 0 {
+		return promise{}, false
+	}
+	at := h.ledger.roomInBucket(h.size, h.size-n, interval)
+	switch stated := !h.resetFailed && h.resets.stated; {
+	case stated && at > h.resetAt && now < h.resetAt+int64(interval) && h.resets.varied:
+		return promise{}, false // the stated reset is the better guide
+	case stated && !m.sooner:
+		// Half an interval more makes sure that a reading then would show the unit.
+		return promise{sure: max(at, h.resetAt), hope: min(at+int64(interval/2), h.resetAt)}, at <= h.resetAt
+	default:
+		return promiseAt(at), true
+	}
+}
+
+func (m *bucket) describe(size int64) string {
+	return fmt.Sprintf("bucket of %d, one back every %v", size, time.Duration(m.interval).Round(time.Millisecond))
+}
+
+// bisect returns the interval to try on a bucket that is one deep, whose readings
+// are all 0: only a refusal shows that an interval is too short. It stops when the
+// safe one is within 4 %, which is about what further refusals would cost.
+func bisect(tooSoon, safe float64) float64 {
+	if safe <= tooSoon*1.04 {
+		return safe
+	}
+	return math.Sqrt(max(tooSoon, safe/4) * safe)
+}

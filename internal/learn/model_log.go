@@ -1,0 +1,27 @@
+package learn
+
+// slidingLog counts the calls of the last period: each unit comes back one period
+// after it was spent. Its reset may be that of the oldest call or of the newest.
+type slidingLog struct{ period int64 }
+
+func (m *slidingLog) fits(h *history, s *sample) bool {
+	if s.opens() && !opensWindow(h, s, m.period) {
+		return false
+	}
+	return s.since.meets(s.call.add(-m.period)) && s.reset.lo <= s.call.hi+m.period
+}
+
+func (m *slidingLog) promise(h *history, _, n int64) (promise, bool) {
+	return promiseAt(h.ledger.roomInLog(h.size-n, m.period)), true
+}
+
+func (m *slidingLog) describe(size int64) string {
+	return describeWindow("sliding log", size, m.period)
+}
+
+// opensWindow reports whether a call that found the quota unused could have begun
+// a period of the given length.
+func opensWindow(h *history, s *sample, period int64) bool {
+	tooSoon := s.current && h.resets.turns > 0 && h.resets.step().hi < period
+	return !tooSoon && s.reset.meets(s.call.add(period))
+}
