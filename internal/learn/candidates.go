@@ -23,17 +23,18 @@ const (
 )
 
 // candidates are the models of one quota that no reading has contradicted. The
-// most cautious of them paces the calls.
+// most cautious of those with a period paces the calls. The bucket paces only if it
+// is left alone: it knows just that units come back at least as fast as we took them.
 type candidates struct {
 	history
-	models   []model
-	readings int // since models were last nominated
+	periodic []model
+	bucket   *bucket // nil once refuted
 
 	scarceAt int64 // when the quota last ran low
-
-	turns    int // of the resets, at the last reading
+	turns    int   // of the resets, at the last reading
 	reviveAt int64
 	revivals int
+	refused  bool // since the last revival
 
 	// A look is the last unit, kept back and spent when some model expects more. It
 	// cannot be refused, and its reading shows which model was right.
@@ -45,8 +46,9 @@ type candidates struct {
 
 func newCandidates(now, size, used, inFlight int64, resets *resets) *candidates {
 	return &candidates{
-		history: history{size: size, ledger: newLedger(now, used, inFlight), resets: resets},
-		models:  []model{&bucket{born: longAgo}},
+		history:  history{size: size, ledger: newLedger(now, used, inFlight), resets: resets},
+		bucket:   &bucket{born: longAgo},
+		scarceAt: now,
 	}
 }
 
@@ -71,11 +73,15 @@ func (c *candidates) observe(call Ticket, s *sample, window int64) {
 		c.ledger.finish(s.call.hi, call)
 	}
 	s.since = c.ledger.countingSince(s)
-	c.readings++
-	c.models = slices.DeleteFunc(c.models, func(m model) bool { return !m.fits(&c.history, s) })
-	if s.refused && c.paces() {
-		// The survivors agree with the refusal, so the fault was in when we took calls to arrive.
-		c.ledger.caution = min(c.ledger.caution+1, maxCaution)
+	c.periodic = slices.DeleteFunc(c.periodic, func(m model) bool { return !m.fits(&c.history, s) })
+	if c.bucket != nil && !c.bucket.fits(&c.history, s) {
+		c.bucket = nil
+	}
+	if s.refused {
+		if c.paces() { // the survivors agree with the refusal, so a call arrived later than we took it to
+			c.ledger.doubt(c.size)
+		}
+		c.refused, c.reviveAt = true, 0
 	}
 	if c.resets.turns != c.turns || !c.resets.stated || c.slow(s) {
 		c.turns = c.resets.turns
@@ -94,53 +100,56 @@ func (c *candidates) slow(s *sample) bool {
 
 // paces reports whether any model has figures to go by.
 func (c *candidates) paces() bool {
-	return slices.ContainsFunc(c.models, func(m model) bool {
-		b, isBucket := m.(*bucket)
-		return !isBucket || b.interval > 0
-	})
+	return len(c.periodic) > 0 || c.bucket != nil && c.bucket.interval > 0
 }
 
-// nominate adds each kind of model that has no survivor, if it fits the reading.
-// A kind may have been refuted by a stray reading, or before the server changed.
+// nominate adds the models that fit the reading. That is repeated now and then,
+// because the right one may have been refuted by a stray reading, and one with too
+// long a period is never contradicted by calls that keep to it.
 func (c *candidates) nominate(s *sample, window int64) {
-	now := s.call.hi
+	now, first := s.call.hi, c.revivals == 0
 	if now < c.reviveAt {
 		return
 	}
-	if c.revivals > 0 && c.ledger.caution > 0 && !s.refused {
-		c.ledger.caution--
+	if !first && !c.refused {
+		c.ledger.caution = max(c.ledger.caution-1, 0)
 	}
+	troubled := first || c.refused || len(c.periodic) == 0 && (c.bucket == nil || !c.bucket.sooner)
 	c.revivals = min(c.revivals+1, maxRevivals)
-	c.reviveAt, c.readings = now+max(c.period(), window)<<c.revivals, 0
+	c.reviveAt, c.refused = now+max(c.period(), window)<<c.revivals, false
 
-	var fresh []model
 	ofCalls, ofResets := c.periods(window)
+	counter := slices.ContainsFunc(c.periodic, isA[*slidingCounter])
+	if !troubled && (len(c.periodic) == 0 || counter || c.onGrid()) {
+		return // these are tested by every reading, in both directions
+	}
+	var fresh []model
 	for _, period := range ofCalls {
-		fresh = appendAbsent(fresh, c.models, newAnchoredWindow(period))
-		fresh = appendAbsent(fresh, c.models, &slidingLog{period})
+		fresh = append(fresh, newAnchoredWindow(period), &slidingLog{period})
 	}
 	for _, period := range ofResets {
-		fresh = appendAbsent(fresh, c.models, newFixedWindow(period))
-		if named := c.resets.instants || period >= distinctWindows; named && c.resets.turns > 0 && !c.slow(s) {
+		if troubled {
+			fresh = append(fresh, newFixedWindow(period))
+		}
+		if !counter && c.mayBeCounter(s, period) {
 			for _, slack := range [...]float64{0, 0.5, 1} {
-				fresh = appendAbsent(fresh, c.models, newSlidingCounter(&c.history, period, slack))
+				fresh = append(fresh, newSlidingCounter(&c.history, period, slack))
 			}
 		}
 	}
-	fresh = appendAbsent(fresh, c.models, &bucket{born: s.call.lo})
-	for _, m := range fresh {
-		if m.fits(&c.history, s) {
-			c.models = append(c.models, m)
-		}
+	fresh = slices.DeleteFunc(fresh, func(m model) bool { return !m.fits(&c.history, s) })
+	c.periodic = append(slices.DeleteFunc(c.periodic, func(m model) bool { return !isA[*slidingCounter](m) }), fresh...)
+	if c.bucket == nil && troubled {
+		c.bucket = &bucket{born: s.call.lo}
 	}
 }
 
-// appendAbsent appends m to fresh unless one of its kind is among the survivors.
-func appendAbsent[M model](fresh, survivors []model, m M) []model {
-	if slices.ContainsFunc(survivors, isA[M]) {
-		return fresh
-	}
-	return append(fresh, m)
+// mayBeCounter reports whether a sliding counter is worth trying. It needs to know
+// each call's window in good time, and is unlikely if the last one left no trace.
+func (c *candidates) mayBeCounter(s *sample, period int64) bool {
+	w := c.resets
+	noTrace := s.used <= w.calls+s.inFlight && w.before(period) > c.size/2
+	return w.turns > 0 && (w.instants || period >= distinctWindows) && !c.slow(s) && !noTrace
 }
 
 func isA[M model](m model) bool {
@@ -178,14 +187,22 @@ func wholeSeconds(s span) (all []int64) {
 // or nil if none can tell.
 func (c *candidates) promise(now, n int64) (all promise, cautious model) {
 	all = promise{sure: longAgo, hope: farAhead}
-	for _, m := range c.models {
-		p, ok := m.promise(&c.history, now, n)
-		if !ok {
-			continue
-		}
+	for _, m := range c.periodic {
+		p, _ := m.promise(&c.history, now, n)
 		if all.hope = min(all.hope, p.hope); p.sure > all.sure || cautious == nil {
 			all.sure, cautious = p.sure, m
 		}
+	}
+	if c.bucket == nil {
+		return all, cautious
+	}
+	p, ok := c.bucket.promise(&c.history, now, n)
+	switch {
+	case !ok:
+	case cautious == nil:
+		return promise{p.sure, min(p.hope, p.sure)}, c.bucket
+	default:
+		all.hope = min(all.hope, p.hope)
 	}
 	return all, cautious
 }
@@ -207,7 +224,7 @@ func (c *candidates) lookTime(now, n int64) int64 {
 // onGrid reports whether windows may lie end to end, and be so long that coming
 // a second late to each costs nothing.
 func (c *candidates) onGrid() bool {
-	return slices.ContainsFunc(c.models, func(m model) bool {
+	return slices.ContainsFunc(c.periodic, func(m model) bool {
 		w, ok := m.(*fixedWindow)
 		return ok && w.period >= distinctWindows
 	})
@@ -229,7 +246,7 @@ func (c *candidates) start(call Ticket) {
 // its reset, and whose refusal may cost a whole period.
 func (c *candidates) grace(window int64) int64 {
 	w := c.resets
-	if !w.stated || w.turns > 0 || w.calls < max(c.size/2, 2) {
+	if !w.stated || w.turns > 0 || w.calls < max(c.size/2, 2) || int64(w.longest) < distinctWindows {
 		return 0
 	}
 	// We may have come late in the window, so its length is a guess.

@@ -91,13 +91,21 @@ func (l *ledger) record(call Ticket, s *sample) {
 	l.quickest = min(l.quickest, s.call.width())
 	i := l.index(call)
 	// Calls that left shortly before this one may have arrived after it.
-	overtaken, from := int64(-1), s.call.lo-s.call.width()/4<<l.caution
+	overtaken, from := int64(-1), s.call.lo-s.call.width()/2<<l.caution
 	for j := i; j >= 0 && l.entries[j].sent.hi >= from; j-- {
 		overtaken += l.entries[j].calls
 	}
 	l.entries[i].reading = ledgerReading{
 		taken: true, sent: s.call.lo, resetAt: s.call.lo + int64(s.stated),
 		used: s.used + max(overtaken, 0), credit: max(s.used-1, 1) - s.served - s.inFlight,
+	}
+}
+
+// doubt takes back what was hopeful, after a refusal that no model expected.
+func (l *ledger) doubt(size int64) {
+	l.caution = min(l.caution+1, maxCaution)
+	for i := range l.entries {
+		l.entries[i].reading.used = size
 	}
 }
 

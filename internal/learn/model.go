@@ -1,7 +1,6 @@
 package learn
 
 import (
-	"fmt"
 	"math"
 	"time"
 )
@@ -76,7 +75,3 @@ func (s span) meets(o span) bool { return !s.meet(o).empty() }
 func (s span) add(d int64) span  { return span{s.lo + d, s.hi + d} }
 func (s span) width() int64      { return s.hi - s.lo }
 func (s span) middle() int64     { return s.lo + s.width()/2 }
-
-func describeWindow(kind string, size, period int64) string {
-	return fmt.Sprintf("%s, %d in %v", kind, size, time.Duration(period))
-}

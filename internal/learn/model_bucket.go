@@ -1,10 +1,6 @@
 package learn
 
-import (
-	"fmt"
-	"math"
-	"time"
-)
+import "math"
 
 // bucket gives units back one by one, at a rate that no header states. It goes
 // by what is seen to come back, so a reset that never varies cannot mislead it.
@@ -64,7 +60,7 @@ func (m *bucket) resetTooLate(s *sample) bool {
 	return float64(s.reset.lo-s.call.hi) > float64(s.used)*m.interval
 }
 
-func (m *bucket) promise(h *history, now, n int64) (promise, bool) {
+func (m *bucket) promise(h *history, _, n int64) (promise, bool) {
 	interval := m.interval
 	if h.size == 1 && h.resetFailed {
 		interval = bisect(m.tooSoon, m.interval)
@@ -73,19 +69,21 @@ func (m *bucket) promise(h *history, now, n int64) (promise, bool) {
 		return promise{}, false
 	}
 	at := h.ledger.roomInBucket(h.size, h.size-n, interval)
-	switch stated := !h.resetFailed && h.resets.stated; {
-	case stated && at > h.resetAt && now < h.resetAt+int64(interval) && h.resets.varied:
-		return promise{}, false // the stated reset is the better guide
-	case stated && !m.sooner:
-		// Half an interval more makes sure that a reading then would show the unit.
-		return promise{sure: max(at, h.resetAt), hope: min(at+int64(interval/2), h.resetAt)}, at <= h.resetAt
-	default:
-		return promiseAt(at), true
+	// Half an interval more makes sure that a reading then would show the unit.
+	p := promise{sure: at, hope: at + int64(interval/2)}
+	switch {
+	case h.resetFailed || !h.resets.stated:
+		return p, true
+	case at > h.resetAt && h.resetAt > h.ledger.lastSent():
+		return p, false // the stated reset comes first
+	case !m.sooner:
+		p.sure = max(at, h.resetAt)
 	}
+	return p, true
 }
 
 func (m *bucket) describe(size int64) string {
-	return fmt.Sprintf("bucket of %d, one back every %v", size, time.Duration(m.interval).Round(time.Millisecond))
+	return describeBucket(size, m.interval)
 }
 
 // bisect returns the interval to try on a bucket that is one deep, whose readings

@@ -26,14 +26,14 @@ func (m *slidingCounter) fits(h *history, s *sample) bool {
 	periods := floorDiv(h.resets.window.middle()-m.window.middle()+m.period/2, m.period)
 	m.window = h.resets.window
 	m.end = m.end.add(periods * m.period).meet(s.reset).meet(span{s.call.lo, s.call.hi + m.period})
-	if m.end.empty() {
+	if m.end.empty() || !h.resets.onGrid(m.period) {
 		return false
 	}
 
 	// What is used beyond this window's own calls is the faded share, rounded.
 	own := span{h.resets.calls - s.overlapped, h.resets.calls + s.inFlight}
 	least, most := float64(s.used-own.hi-1)+m.slack, float64(s.used-own.lo)+m.slack
-	before := float64(m.before(h))
+	before := float64(h.resets.before(m.period))
 	mostBefore := before + float64(h.ledger.inFlightBy(m.end.hi-m.period))
 	if least > 0 {
 		if least >= mostBefore {
@@ -47,14 +47,6 @@ func (m *slidingCounter) fits(h *history, s *sample) bool {
 	return !m.end.empty()
 }
 
-// before is our calls in the window before the latest.
-func (m *slidingCounter) before(h *history) int64 {
-	if h.resets.step().middle() > m.period*3/2 {
-		return 0
-	}
-	return h.resets.callsBefore
-}
-
 func (m *slidingCounter) promise(h *history, now, n int64) (promise, bool) {
 	// A call in flight for two periods has faded, whichever window it met.
 	room := h.size - n - (h.ledger.inFlightBy(farAhead) - h.ledger.inFlightBy(now-2*m.period))
@@ -63,7 +55,7 @@ func (m *slidingCounter) promise(h *history, now, n int64) (promise, bool) {
 		return int64(math.Min((float64(room)+m.slack)/float64(calls), 1) * float64(m.period))
 	}
 	var fromEnd int64
-	switch calls, before := h.resets.calls, m.before(h); {
+	switch calls, before := h.resets.calls, h.resets.before(m.period); {
 	case room < 0:
 		return promiseAt(now + m.period), true
 	case calls > room:

@@ -8,9 +8,9 @@ type fixedWindow struct {
 
 func newFixedWindow(period int64) *fixedWindow { return &fixedWindow{period, anyTime} }
 
-func (m *fixedWindow) fits(_ *history, s *sample) bool {
+func (m *fixedWindow) fits(h *history, s *sample) bool {
 	end := s.since.add(m.period).meet(s.reset).meet(span{s.call.lo, s.call.hi + m.period})
-	if end = m.onGrid(end); end.empty() {
+	if end = m.align(end); end.empty() || !h.resets.onGrid(m.period) {
 		return false
 	}
 	if m.end == anyTime || end.hi >= m.end.lo {
@@ -19,8 +19,8 @@ func (m *fixedWindow) fits(_ *history, s *sample) bool {
 	return true
 }
 
-// onGrid narrows a window's end to the times that are whole periods from the known one.
-func (m *fixedWindow) onGrid(end span) span {
+// align narrows a window's end to the times that are whole periods from the known one.
+func (m *fixedWindow) align(end span) span {
 	if end.empty() || m.end.width() >= m.period {
 		return end
 	}

@@ -1,6 +1,7 @@
 package learn
 
 import (
+	"math"
 	"time"
 
 	"github.com/throttle/throttle/quota"
@@ -30,6 +31,7 @@ type refill struct {
 	lastAccepted  int64
 
 	isWindow, isBucket bool
+	fastest            float64 // the most that the rate can be, if isBucket
 }
 
 // observe returns the rate in units a nanosecond, or 0 if there is none.
@@ -44,8 +46,10 @@ func (f *refill) observe(call span, r *quota.Reading, size, rate float64, refuse
 	switch {
 	case f.isWindow || !named && !f.isBucket:
 		return 0
+	case !named && r.Reset < 0:
+		return rate
 	case !named:
-		return provenRate(r, used, rate, refused)
+		return f.provenRate(r, used, rate, refused)
 	case r.Window > 0 && r.Reset < 0 && !trusted:
 		return f.roundedRate(call, float64(r.Limit)/float64(r.Window), size, refused)
 	case r.Window > 0:
@@ -71,8 +75,8 @@ func (f *refill) compare(call span, r *quota.Reading, used, size float64) {
 	switch {
 	case used-f.used >= max(size/4, 2) && resetAt-f.resetAt < slack && slack > call.width()+f.rounding(r):
 		f.isWindow, f.isBucket = true, false
-	case used > f.used && f.grewWithUse(r.Reset, used) && call.hi < f.resetAt-second:
-		f.isWindow, f.isBucket = false, true
+	case used > f.used && f.grewWithUse(r.Reset, used) && call.hi < f.resetAt-2*second && !f.isBucket:
+		f.isWindow, f.isBucket, f.fastest = false, true, math.Inf(1)
 	}
 }
 
@@ -90,17 +94,18 @@ func (f *refill) grewWithUse(reset time.Duration, used float64) bool {
 	return reset >= f.reset+2*time.Second && float64(reset-time.Second)/used <= float64(f.reset+time.Second)/max(f.used-1, 1)
 }
 
-// provenRate is the least rate that fills the bucket by its reset: a reading of 6
-// used may mean just over 5. The best of these holds until a reading denies it.
-func provenRate(r *quota.Reading, used, rate float64, refused bool) float64 {
-	if r.Reset <= 0 {
-		return rate
+// provenRate is the least rate that fills the bucket by its reset, allowing for
+// rounding: 6 used may be just over 5, and a reset in Unix time may be off by a second
+// or two. If the readings agree on no rate, it was no bucket.
+func (f *refill) provenRate(r *quota.Reading, used, rate float64, refused bool) float64 {
+	rate = max(rate, max(used-1, 1)/float64(r.Reset+time.Second))
+	if r.Reset > 2*time.Second {
+		f.fastest = min(f.fastest, used/float64(r.Reset-2*time.Second))
 	}
-	least := max(used-1, 1) / float64(r.Reset)
-	if denied := rate*float64(r.Reset-time.Second) > used; denied || refused {
-		return least
+	if f.isBucket = rate <= f.fastest && !refused; !f.isBucket {
+		return 0
 	}
-	return max(rate, least)
+	return rate
 }
 
 // roundedRate is for a stated rate such as 0.17 a second, which may be 1 in 6 s. It

@@ -175,7 +175,7 @@ func (l *reported) quotas(now int64, seq uint64, yield func(Quota)) {
 
 func (l *reported) beliefs(now int64, all []Belief) []Belief {
 	for _, t := range l.trackers {
-		all = append(all, Belief{Kind: KindQuota, Name: t.name, Value: t.level(now), What: "a quota", Why: "headers", Until: t.resetAt})
+		all = append(all, t.belief(now))
 	}
 	return all
 }

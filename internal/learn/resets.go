@@ -23,10 +23,10 @@ type resets struct {
 	last    time.Duration
 	longest time.Duration
 
-	stated    bool // the latest reading had a reset
-	instants  bool // it was a point in time
-	varied    bool // not all were the same
-	truncated bool // lengths of time have proved to be rounded down
+	stated   bool // the latest reading had a reset
+	instants bool // it was a point in time
+	varied   bool // not all were the same
+	sawZero  bool // a length of time was 0, so they are rounded down
 }
 
 // statement is a reading's reset with the times of its call.
@@ -75,7 +75,7 @@ func (w *resets) observe(s statement, accepted, opens bool) (reset span, current
 	if reset = named; w.instants {
 		w.setClock(s, first)
 		named, reset = span{s.instant, s.instant}, w.local(s.instant)
-	} else if w.truncated {
+	} else if w.sawZero = w.sawZero || s.reset == 0; w.sawZero {
 		reset.hi += second
 	}
 	if opens {
@@ -122,6 +122,20 @@ func (w *resets) local(instant int64) span {
 
 // step is the time from the end of the window before to that of the latest.
 func (w *resets) step() span { return span{w.window.lo - w.previous.hi, w.window.hi - w.previous.lo} }
+
+// onGrid reports whether the last two windows may end whole periods apart.
+func (w *resets) onGrid(period int64) bool {
+	step := w.step()
+	return w.turns == 0 || step.hi/period*period >= max(step.lo, 1)
+}
+
+// before is our calls in the period before the latest window.
+func (w *resets) before(period int64) int64 {
+	if w.step().middle() > period*3/2 {
+		return 0
+	}
+	return w.callsBefore
+}
 
 // passed reports whether a reset was over before its call left, so that the reply
 // must have been made for an earlier call.

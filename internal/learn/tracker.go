@@ -13,6 +13,8 @@ const (
 	maxLows = 32
 	// staleAfter is the age from which a reading of a shared quota is half trusted.
 	staleAfter = 5 * second
+	// maxMisses is how many refusals in a row the models may cause.
+	maxMisses = 3
 	// maxGuess is the longest wait for a quota that states no reset: four tests an hour.
 	maxGuess = int64(15 * time.Minute)
 )
@@ -49,8 +51,9 @@ type tracker struct {
 	guessed    bool    // the server stated no reset
 	misses     int     // refusals in a row
 
-	outrun  bool  // the last refusal was a race lost to other clients
-	doubted int64 // the remainder of a reading that was set aside, or 0
+	truncated bool  // resets have proved to be rounded down
+	outrun    bool  // the last refusal was a race lost to other clients
+	doubted   int64 // the remainder of a reading that was set aside, or 0
 
 	// After a reset, one call finds out how much came back.
 	probes  int
@@ -109,7 +112,8 @@ func (t *tracker) lacks(need Load) bool { return t.current.remaining < max(t.wan
 // refillIn is how long a refused call should wait by this quota, or 0 if unknown.
 func (t *tracker) refillIn(now int64) time.Duration {
 	if at, ok := t.promised(now, 1); ok {
-		return time.Duration(max(at-now, 1))
+		// The model may be wrong, so wait at least a call's share of its period.
+		return time.Duration(max(at-now, t.models.period()/t.models.size<<t.misses, 1))
 	}
 	switch {
 	case t.rate > 0:
@@ -128,7 +132,7 @@ func (t *tracker) longSpent() bool { return t.window >= int64(time.Hour) || t.mi
 // modelled reports whether the models may pace the quota. They go by our own calls,
 // so they cannot while others spend it too.
 func (t *tracker) modelled() bool {
-	if t.models == nil || !t.counted() || t.rivals.present() {
+	if t.models == nil || t.misses > maxMisses || !t.counted() || t.rivals.present() {
 		return false
 	}
 	t.models.resetAt = t.resetAt
@@ -388,7 +392,7 @@ func (t *tracker) observe(e *ending, r *quota.Reading) {
 	}
 	if r.Limit > 0 && r.Limit != t.limit {
 		t.limit, t.size = r.Limit, float64(r.Limit)
-		t.models, t.resets, t.refill = nil, resets{truncated: t.resets.truncated}, refill{}
+		t.models, t.resets, t.refill = nil, resets{}, refill{}
 	}
 	if t.limit <= 0 || r.Remaining > t.limit {
 		t.size = max(t.size, remaining+1)
@@ -490,7 +494,7 @@ func (t *tracker) refused(call Ticket, r *quota.Reading, load Load) {
 	}
 	// Only a reset that is rounded down can be 0 on a refusal. In a window of a
 	// second or two, waiting one more would cost more than the refusals do.
-	t.resets.truncated = t.resets.truncated || r.Reset == 0 && t.resets.longest >= 4*time.Second
+	t.truncated = t.truncated || r.Reset == 0 && t.resets.longest >= 4*time.Second
 	// A new window that is spent before our first call went to others.
 	t.outrun = t.rivals.present() || t.counted() && call.sent >= t.resetAt && r.Reset > t.resets.longest/2
 }
@@ -499,7 +503,7 @@ func (t *tracker) refused(call Ticket, r *quota.Reading, load Load) {
 func (t *tracker) resetIn(r *quota.Reading) int64 {
 	if r.Reset >= 0 {
 		stated := int64(min(r.Reset, MaxPause))
-		if t.resets.truncated && t.rate == 0 {
+		if t.truncated && t.rate == 0 {
 			stated += second
 		}
 		return stated
