@@ -17,6 +17,8 @@ const (
 	maxRevivals = 6
 	// freeLooks come in quick succession, and later ones twice as far apart each.
 	freeLooks = 8
+	// maxGrace keeps an hourly quota within the longest stall.
+	maxGrace = int64(4 * time.Minute)
 	// distinctWindows is the shortest period at which resets in whole seconds from
 	// now tell one window from the next.
 	distinctWindows = 3 * second
@@ -30,11 +32,11 @@ type candidates struct {
 	periodic []model
 	bucket   *bucket // nil once refuted
 
-	scarceAt int64 // when the quota last ran low
-	turns    int   // of the resets, at the last reading
-	reviveAt int64
-	revivals int
-	refused  bool // since the last revival
+	scarceAt            int64 // when the quota last ran low
+	turns               int   // of the resets, at the last reading
+	revivedAt, reviveAt int64
+	revivals            int
+	refused             bool // since the last revival
 
 	// A look is the last unit, kept back and spent when some model expects more. It
 	// cannot be refused, and its reading shows which model was right.
@@ -79,9 +81,9 @@ func (c *candidates) observe(call Ticket, s *sample, window int64) {
 	}
 	if s.refused {
 		if c.paces() { // the survivors agree with the refusal, so a call arrived later than we took it to
-			c.ledger.doubt(c.size)
+			c.ledger.caution = min(c.ledger.caution+1, maxCaution)
 		}
-		c.refused, c.reviveAt = true, 0
+		c.refused, c.reviveAt = true, min(c.reviveAt, c.revivedAt+c.period()*(1<<c.ledger.caution-2))
 	}
 	if c.resets.turns != c.turns || !c.resets.stated || c.slow(s) {
 		c.turns = c.resets.turns
@@ -116,19 +118,24 @@ func (c *candidates) nominate(s *sample, window int64) {
 	}
 	troubled := first || c.refused || len(c.periodic) == 0 && (c.bucket == nil || !c.bucket.sooner)
 	c.revivals = min(c.revivals+1, maxRevivals)
-	c.reviveAt, c.refused = now+max(c.period(), window)<<c.revivals, false
+	c.revivedAt, c.reviveAt, c.refused = now, now+max(c.period(), window)<<c.revivals, false
 
 	ofCalls, ofResets := c.periods(window)
 	counter := slices.ContainsFunc(c.periodic, isA[*slidingCounter])
 	if !troubled && (len(c.periodic) == 0 || counter || c.onGrid()) {
 		return // these are tested by every reading, in both directions
 	}
+	// A window's model could only repeat a reset that is exact and comes in time.
+	exact := c.exact()
+	if exact {
+		ofCalls = nil
+	}
 	var fresh []model
 	for _, period := range ofCalls {
 		fresh = append(fresh, newAnchoredWindow(period), &slidingLog{period})
 	}
 	for _, period := range ofResets {
-		if troubled {
+		if troubled && !exact {
 			fresh = append(fresh, newFixedWindow(period))
 		}
 		if !counter && c.mayBeCounter(s, period) {
@@ -139,10 +146,13 @@ func (c *candidates) nominate(s *sample, window int64) {
 	}
 	fresh = slices.DeleteFunc(fresh, func(m model) bool { return !m.fits(&c.history, s) })
 	c.periodic = append(slices.DeleteFunc(c.periodic, func(m model) bool { return !isA[*slidingCounter](m) }), fresh...)
-	if c.bucket == nil && troubled {
+	if c.bucket == nil {
 		c.bucket = &bucket{born: s.call.lo}
 	}
 }
+
+// exact reports whether the stated resets can be followed as they are.
+func (c *candidates) exact() bool { return c.resets.precise && !c.resetFailed }
 
 // mayBeCounter reports whether a sliding counter is worth trying. It needs to know
 // each call's window in good time, and is unlikely if the last one left no trace.
@@ -166,8 +176,10 @@ func (c *candidates) periods(window int64) (ofCalls, ofResets []int64) {
 		return nil, nil
 	case window > 0:
 		return []int64{window}, []int64{window}
-	case !c.resets.stated:
-		return nil, nil
+	case !c.resets.stated || !c.resets.varied && c.resetFailed && c.bucket != nil && c.bucket.interval > 0:
+		return nil, nil // a reset that never varies, and has failed, says nothing
+	case !c.resets.varied:
+		ofResets = []int64{c.period()}
 	case c.resets.turns > 0:
 		ofResets = wholeSeconds(c.resets.step())
 	}
@@ -182,43 +194,54 @@ func wholeSeconds(s span) (all []int64) {
 	return all
 }
 
-// promise returns when every survivor has room for n calls, and the first time at
-// which a reading could tell them apart. It also returns the most cautious of them,
-// or nil if none can tell.
-func (c *candidates) promise(now, n int64) (all promise, cautious model) {
-	all = promise{sure: longAgo, hope: farAhead}
+// promise returns when every survivor has room for n calls, and which is the last
+// to. That is nil if none can tell.
+func (c *candidates) promise(now, n int64) (at int64, cautious model) {
 	for _, m := range c.periodic {
-		p, _ := m.promise(&c.history, now, n)
-		if all.hope = min(all.hope, p.hope); p.sure > all.sure || cautious == nil {
-			all.sure, cautious = p.sure, m
+		if p, _ := m.promise(&c.history, now, n); cautious == nil || p.sure > at {
+			at, cautious = p.sure, m
 		}
 	}
-	if c.bucket == nil {
-		return all, cautious
+	if cautious == nil && c.bucket != nil && !c.exact() {
+		if p, ok := c.bucket.promise(&c.history, now, n); ok {
+			return p.sure, c.bucket
+		}
 	}
-	p, ok := c.bucket.promise(&c.history, now, n)
-	switch {
-	case !ok:
-	case cautious == nil:
-		return promise{p.sure, min(p.hope, p.sure)}, c.bucket
-	default:
-		all.hope = min(all.hope, p.hope)
+	return at, cautious
+}
+
+// hopes returns the first and the last time before the given one at which some
+// survivor hopes for room for n calls. It is empty if none does.
+func (c *candidates) hopes(now, n, before int64) span {
+	all := span{farAhead, longAgo}
+	add := func(m model) {
+		if p, ok := m.promise(&c.history, now, n); ok && p.hope < before {
+			all = span{min(all.lo, p.hope), max(all.hi, p.hope)}
+		}
 	}
-	return all, cautious
+	for _, m := range c.periodic {
+		add(m)
+	}
+	if c.bucket != nil {
+		add(c.bucket)
+	}
+	return all
 }
 
 // lookTime returns until when to keep back the last unit, of which a call needs n.
+// The last hope is tried first: if it fails, so do all the earlier ones.
 func (c *candidates) lookTime(now, n int64) int64 {
 	if !c.waited || now < c.lookAt || n >= c.size || c.onGrid() {
 		return 0
 	}
+	sure, cautious := c.promise(now, n+1)
 	// Less than a hundredth of the period is not worth the unit that a look may waste.
-	next, cautious := c.promise(now, n+1)
-	if cautious == nil || next.hope <= now || next.sure-next.hope < c.period()/100 {
+	if sure -= c.period() / 100; cautious == nil || sure <= now {
 		return 0
 	}
-	c.looking = true
-	return next.hope
+	at := c.hopes(now, n+1, sure).hi
+	c.looking = c.looking || at > now
+	return at
 }
 
 // onGrid reports whether windows may lie end to end, and be so long that coming
@@ -249,12 +272,15 @@ func (c *candidates) grace(window int64) int64 {
 	if !w.stated || w.turns > 0 || w.calls < max(c.size/2, 2) || int64(w.longest) < distinctWindows {
 		return 0
 	}
-	// We may have come late in the window, so its length is a guess.
+	// We may have come late in the window, so its length is a guess: four times what
+	// we saw, and an hour if that was more than a minute.
 	seen := int64(w.longest)
 	if window == 0 {
-		window = max(2*seen, int64(time.Hour))
+		if window = 4 * seen; seen > int64(time.Minute)+second {
+			window = max(window, int64(time.Hour))
+		}
 	}
-	grace := min(window/c.size, seen/10)
+	grace := min(window/c.size, seen/10, maxGrace)
 	if w.instants {
 		grace += tick(w.window.hi) // it may be rounded down
 	}

@@ -23,6 +23,7 @@ const (
 type Snapshot struct {
 	level   float64
 	resetAt int64
+	risesAt int64 // when a model expects more, if that is before the reset
 	done    float64
 }
 
@@ -32,7 +33,7 @@ func (l *reported) snapshot(now int64) Snapshot {
 		return Snapshot{}
 	}
 	t := l.trackers[0]
-	return Snapshot{t.level(now), t.resetAt, t.done}
+	return Snapshot{t.level(now), t.resetAt, t.firstHope(now), t.done}
 }
 
 // compare says whether a reply's readings are of the quotas that the Learner
@@ -65,6 +66,8 @@ func (l *reported) compare(now int64, then Snapshot, ago, inFlight int64, readin
 	refill := math.Floor((t.size - then.level) * float64(now-t.current.at+ago) / float64(max(then.resetAt-now, second)))
 	ours := t.done - then.done + float64(inFlight)
 	switch change := float64(r.Remaining) - then.level; {
+	case change > refill+1 && now >= then.risesAt-second:
+		return Unsure
 	case change > refill+1:
 		return Higher
 	case change < 0 && -change <= ours+1:

@@ -22,6 +22,7 @@ const (
 type ledger struct {
 	entries  []entry
 	quickest int64 // the shortest round trip
+	openedAt int64 // the last reply to a call that found the quota unused
 	caution  int   // how often arrival has proved too hopeful
 }
 
@@ -38,7 +39,7 @@ type entry struct {
 type ledgerReading struct {
 	taken         bool
 	sent, resetAt int64
-	used          int64 // at most, once all calls up to the entry's last are counted
+	used          span  // at least as it was counted, and at most once all calls up to the entry's last are counted
 	credit        int64 // at least so much was used, less our accepted calls by then
 }
 
@@ -53,7 +54,7 @@ func (l *ledger) start(call Ticket, size int64) {
 		last.sent.hi = max(last.sent.hi, call.sent)
 		last.calls++
 		last.inFlight++
-		last.reading.used++
+		last.reading.used.hi++
 		return
 	}
 	if len(l.entries) == maxEntries {
@@ -89,6 +90,9 @@ func (l *ledger) remove(call Ticket) {
 // record keeps an accepted call's reading.
 func (l *ledger) record(call Ticket, s *sample) {
 	l.quickest = min(l.quickest, s.call.width())
+	if s.opens() {
+		l.openedAt = s.call.hi
+	}
 	i := l.index(call)
 	// Calls that left shortly before this one may have arrived after it.
 	overtaken, from := int64(-1), s.call.lo-s.call.width()/2<<l.caution
@@ -97,15 +101,7 @@ func (l *ledger) record(call Ticket, s *sample) {
 	}
 	l.entries[i].reading = ledgerReading{
 		taken: true, sent: s.call.lo, resetAt: s.call.lo + int64(s.stated),
-		used: s.used + max(overtaken, 0), credit: max(s.used-1, 1) - s.served - s.inFlight,
-	}
-}
-
-// doubt takes back what was hopeful, after a refusal that no model expected.
-func (l *ledger) doubt(size int64) {
-	l.caution = min(l.caution+1, maxCaution)
-	for i := range l.entries {
-		l.entries[i].reading.used = size
+		used: span{s.used - 1, s.used + max(overtaken, 0)}, credit: max(s.used-1, 1) - s.served - s.inFlight,
 	}
 }
 
@@ -181,6 +177,10 @@ func (l *ledger) roomInLog(keep, period int64) int64 {
 // roomInWindow returns when at most keep calls will count in a window that ends
 // at the given time, or in a later one. No window is stricter than a log.
 func (l *ledger) roomInWindow(keep, period, end int64) int64 {
+	if period < distinctWindows && l.openedAt < end-period*3/2 {
+		// Resets cannot confirm so short a window, and no reading has shown it begin.
+		return l.roomInLog(keep, period)
+	}
 	var next int64 // calls that may be counted in the next window
 	for i := range l.entries {
 		if e := &l.entries[i]; e.sent.hi >= end {
@@ -206,8 +206,8 @@ func (l *ledger) roomInBucket(size, keep int64, interval float64) int64 {
 		if e.inFlight == 0 {
 			full = min(full, at+float64(size)*interval)
 		}
-		if e.reading.taken {
-			full = min(full, at+float64(e.reading.used)*interval)
+		if r := &e.reading; r.taken {
+			full = min(max(full, float64(r.sent)+float64(r.used.lo)*interval), at+float64(r.used.hi)*interval)
 		}
 	}
 	return int64(min(max(full-float64(keep)*interval, longAgo), farAhead))

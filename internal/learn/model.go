@@ -46,9 +46,10 @@ type sample struct {
 	overlapped, inFlight int64
 	served               int64 // all our accepted calls so far, this one included
 
-	stated  time.Duration // the reset, or quota.Unknown
-	reset   span          // when that may really be, given its rounding
-	current bool          // it names the latest window, not an earlier one
+	stated   time.Duration // the reset, or quota.Unknown
+	shortest int64         // the shortest period in which that fits
+	reset    span          // when that may really be, given its rounding
+	current  bool          // it names the latest window, not an earlier one
 
 	// since is from when the server must have been counting to arrive at used. It
 	// is empty if our own calls cannot explain so many.

@@ -13,7 +13,7 @@ func newAnchoredWindow(period int64) *anchoredWindow {
 }
 
 func (m *anchoredWindow) fits(h *history, s *sample) bool {
-	start := s.since.meet(s.reset.add(-m.period)).meet(span{s.call.lo - m.period, s.call.hi})
+	start := s.since.meet(s.reset.add(-m.period)).meet(span{s.call.lo - m.period + 1, s.call.hi})
 	if s.opens() {
 		if !opensWindow(h, s, m.period) {
 			return false
@@ -22,7 +22,7 @@ func (m *anchoredWindow) fits(h *history, s *sample) bool {
 	}
 	same, next := start.meet(m.start), start.meet(span{m.start.lo + m.period, farAhead})
 	switch {
-	case start.empty():
+	case start.empty() || m.period < s.shortest:
 		return false
 	case next.empty() && same.empty():
 		return start.lo <= m.start.hi-m.period // a late reply from an earlier window

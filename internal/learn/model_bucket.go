@@ -1,6 +1,13 @@
 package learn
 
-import "math"
+import (
+	"math"
+	"time"
+)
+
+// patientIntervals is how long a refusal bounds the rate of a bucket that is one
+// deep. Finding that bound again takes about four refusals, which is 2 % of this.
+const patientIntervals = 200
 
 // bucket gives units back one by one, at a rate that no header states. It goes
 // by what is seen to come back, so a reset that never varies cannot mislead it.
@@ -10,7 +17,8 @@ type bucket struct {
 	// interval is the most that one unit can take to come back, or 0 if none has
 	// been seen to. tooSoon is a time after which one was not back.
 	interval, tooSoon float64
-	sooner            bool // a unit came back before the stated reset
+	retryAt           int64 // when tooSoon ends
+	sooner            bool  // a unit came back before the stated reset
 
 	// After the last reply: when, at most how much was used, and our accepted calls.
 	at, used, served int64
@@ -19,6 +27,9 @@ type bucket struct {
 func (m *bucket) fits(h *history, s *sample) bool {
 	if s.refused && h.size == 1 {
 		m.tooSoon = float64(s.call.lo - h.ledger.lastSent())
+		m.retryAt = s.call.hi + int64(min(patientIntervals*m.tooSoon, float64(time.Hour)))
+	} else if s.call.hi > m.retryAt {
+		m.tooSoon = 0
 	}
 	if !s.refused {
 		m.measure(h, s)
@@ -68,15 +79,17 @@ func (m *bucket) promise(h *history, _, n int64) (promise, bool) {
 	if interval == 0 {
 		return promise{}, false
 	}
-	at := h.ledger.roomInBucket(h.size, h.size-n, interval)
+	// Each refusal leaves one more unit unspent, so that readings warn before the next.
+	reserve := min(int64(h.ledger.caution), (h.size-n)/2)
+	at := h.ledger.roomInBucket(h.size, h.size-n-max(reserve, 0), interval)
 	// Half an interval more makes sure that a reading then would show the unit.
 	p := promise{sure: at, hope: at + int64(interval/2)}
 	switch {
-	case h.resetFailed || !h.resets.stated:
+	case !h.resets.stated || h.resetFailed && !h.resets.varied:
 		return p, true
 	case at > h.resetAt && h.resetAt > h.ledger.lastSent():
 		return p, false // the stated reset comes first
-	case !m.sooner:
+	case !m.sooner && !h.resetFailed:
 		p.sure = max(at, h.resetAt)
 	}
 	return p, true
@@ -86,11 +99,13 @@ func (m *bucket) describe(size int64) string {
 	return describeBucket(size, m.interval)
 }
 
+// closeEnough ends a bisection: 3 % is about what further refusals would cost.
+const closeEnough = 1.03
+
 // bisect returns the interval to try on a bucket that is one deep, whose readings
-// are all 0: only a refusal shows that an interval is too short. It stops when the
-// safe one is within 4 %, which is about what further refusals would cost.
+// are all 0: only a refusal shows that an interval is too short.
 func bisect(tooSoon, safe float64) float64 {
-	if safe <= tooSoon*1.04 {
+	if safe <= tooSoon*closeEnough+1 {
 		return safe
 	}
 	return math.Sqrt(max(tooSoon, safe/4) * safe)

@@ -1,6 +1,9 @@
 package learn
 
-import "math"
+import "time"
+
+// margin keeps a call clear of the instant at which the server's arithmetic tips.
+const margin = int64(time.Microsecond)
 
 // slidingCounter counts this window's calls and a share of the last one's, which
 // fades to nothing as the window goes by, as in httprate. Nothing special comes
@@ -39,7 +42,7 @@ func (m *slidingCounter) fits(h *history, s *sample) bool {
 		if least >= mostBefore {
 			return false
 		}
-		m.end.lo = max(m.end.lo, s.call.lo+int64(least/mostBefore*float64(m.period)))
+		m.end.lo = max(m.end.lo, s.call.lo+int64(least/mostBefore*float64(m.period))+1)
 	}
 	if most < before && !s.refused {
 		m.end.hi = min(m.end.hi, s.call.hi+int64(max(most/before, -1)*float64(m.period)))
@@ -52,7 +55,7 @@ func (m *slidingCounter) promise(h *history, now, n int64) (promise, bool) {
 	room := h.size - n - (h.ledger.inFlightBy(farAhead) - h.ledger.inFlightBy(now-2*m.period))
 	// faded is how long before a window's end so many calls weigh no more than room.
 	faded := func(calls, room int64) int64 {
-		return int64(math.Min((float64(room)+m.slack)/float64(calls), 1) * float64(m.period))
+		return int64(min((float64(room)+m.slack)/float64(calls), 1)*float64(m.period)) - margin
 	}
 	var fromEnd int64
 	switch calls, before := h.resets.calls, h.resets.before(m.period); {

@@ -8,7 +8,7 @@ func (m *slidingLog) fits(h *history, s *sample) bool {
 	if s.opens() && !opensWindow(h, s, m.period) {
 		return false
 	}
-	return s.since.meets(s.call.add(-m.period)) && s.reset.lo <= s.call.hi+m.period
+	return m.period >= s.shortest && s.since.meets(s.call.add(-m.period)) && s.since.hi > s.call.lo-m.period
 }
 
 func (m *slidingLog) promise(h *history, _, n int64) (promise, bool) {

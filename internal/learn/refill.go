@@ -121,8 +121,10 @@ func (f *refill) roundedRate(call span, stated, size float64, refused bool) floa
 	}
 	switch gap := float64(call.lo - f.lastAccepted); {
 	case f.lastAccepted == 0:
+	case refused && bisect(f.tooSoon, f.safe) == f.safe: // it had held by luck
+		f.tooSoon, f.safe = f.safe, min(f.safe*closeEnough, 1/slowest)
 	case refused:
-		f.tooSoon = max(f.tooSoon, bisect(f.tooSoon, f.safe))
+		f.tooSoon = bisect(f.tooSoon, f.safe)
 	case gap < f.safe:
 		f.safe = max(gap, f.tooSoon)
 	}

@@ -1,6 +1,7 @@
 package learn
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/throttle/throttle/quota"
@@ -20,12 +21,13 @@ type resets struct {
 	ahead  span // how far the server's clock is ahead of ours
 	opener span // from the latest call that found the quota unused to its reset
 
-	last    time.Duration
-	longest time.Duration
+	last                time.Duration
+	longest, longestNow time.Duration // of the last two windows, and of the latest
 
 	stated   bool // the latest reading had a reset
 	instants bool // it was a point in time
 	varied   bool // not all were the same
+	precise  bool // some were not in whole seconds
 	sawZero  bool // a length of time was 0, so they are rounded down
 }
 
@@ -66,6 +68,7 @@ func tick(t int64) int64 {
 func (w *resets) observe(s statement, accepted, opens bool) (reset span, current bool) {
 	first := !w.stated || w.instants != (s.instant != 0)
 	if w.stated = s.reset >= 0; !w.stated {
+		w.last = 0
 		return anyTime, true
 	}
 	w.varied = w.varied || s.instant != 0 || !first && s.reset != w.last
@@ -78,6 +81,7 @@ func (w *resets) observe(s statement, accepted, opens bool) (reset span, current
 	} else if w.sawZero = w.sawZero || s.reset == 0; w.sawZero {
 		reset.hi += second
 	}
+	w.precise = w.precise || tick(cmp.Or(s.instant, int64(s.reset))) < second
 	if opens {
 		w.opener = span{reset.lo - s.call.hi, reset.hi - s.call.lo}
 	}
@@ -93,6 +97,7 @@ func (w *resets) observe(s statement, accepted, opens bool) (reset span, current
 		w.window, w.calls = w.window.meet(named), w.calls+calls
 	case named.lo > w.window.hi:
 		w.window, w.previous, w.calls, w.callsBefore = named, w.window, calls, w.calls
+		w.longest, w.longestNow = max(w.longestNow, s.reset), 0
 		w.turns++
 	default:
 		if named.meets(w.previous) {
@@ -100,7 +105,17 @@ func (w *resets) observe(s statement, accepted, opens bool) (reset span, current
 		}
 		return reset, false
 	}
+	w.longestNow = max(w.longestNow, s.reset)
 	return reset, true
+}
+
+// shortestPeriod is the shortest that the latest reset can belong to. An instant
+// that is rounded up, less a Date that is rounded down, gains a second.
+func (w *resets) shortestPeriod() int64 {
+	if w.instants {
+		return int64(w.last) - second
+	}
+	return int64(w.last)
 }
 
 // setClock narrows the difference of the clocks, or starts again if one has moved.

@@ -144,8 +144,8 @@ func (t *tracker) promised(now, n int64) (int64, bool) {
 	if !t.modelled() {
 		return 0, false
 	}
-	p, cautious := t.models.promise(now, n)
-	return p.sure, cautious != nil
+	at, cautious := t.models.promise(now, n)
+	return at, cautious != nil
 }
 
 // out is how much of the quota the calls in flight may yet take from the level.
@@ -267,22 +267,20 @@ func (t *tracker) earliest(now int64, need, ahead Load) Hold {
 		return Hold{}
 	case t.rate > 0:
 		return t.hold(meter.After(now, short/t.rate), meter.ReasonQuota, false)
-	case now < t.resetAt && t.modelled() && t.models.paces():
-		return t.earliestByModels(now)
-	case now < t.resetAt:
-		return t.hold(meter.After(t.resetAt, math.Floor(max(short-1, 0)/t.size)*float64(t.window)), meter.ReasonQuota, false)
-	default:
+	}
+	first := t.firstHope(now)
+	if first <= now {
 		return Hold{}
 	}
+	return t.hold(meter.After(first, math.Floor(max(short-1, 0)/t.size)*float64(t.window)), meter.ReasonQuota, false)
 }
 
-// earliestByModels is the first time at which any model, or the reset, has room.
-func (t *tracker) earliestByModels(now int64) Hold {
-	p, _ := t.models.promise(now, int64(max(t.level(now), 0))+1)
-	if at := min(p.hope, t.resetAt); at > now {
-		return t.hold(at, meter.ReasonQuota, false)
+// firstHope is when the reset or any model first has more than the level.
+func (t *tracker) firstHope(now int64) int64 {
+	if now >= t.resetAt || !t.modelled() {
+		return t.resetAt
 	}
-	return Hold{}
+	return min(t.resetAt, t.models.hopes(now, int64(max(t.level(now), 0))+1, t.resetAt).lo)
 }
 
 func (t *tracker) hold(until int64, reason meter.Reason, guess bool) Hold {
@@ -477,7 +475,7 @@ func (t *tracker) test(e *ending, r *quota.Reading, stated statement, resetFaile
 	t.models.observe(e.call, &sample{
 		call: stated.call, refused: e.refused, used: used,
 		overlapped: e.overlapped, inFlight: e.flight.Calls, served: e.served,
-		stated: r.Reset, reset: reset, current: current,
+		stated: r.Reset, shortest: t.resets.shortestPeriod(), reset: reset, current: current,
 	}, t.window)
 }
 
