@@ -109,6 +109,9 @@ func TestAnAPIThatNeverRefusesIsNotSlowed(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			api := newUnknownAPI(t, speaking(dialect, fakeserver.FixedWindow(1e6, time.Second)), nil)
 			runBatch(t, api.client, 1, 1, itemsUnder("/items"))
+			if dialect == fakeserver.Silent { // nothing is known of it, so it gets one slow start
+				runBatch(t, api.client, 300, 100, itemsUnder("/items"))
+			}
 			var stats throttle.CallStats
 			api.client.Transport = withCallStats(api.client.Transport, &stats)
 			for range 3 {

@@ -30,6 +30,10 @@ const initialBudget, maxBudget, earnedPerCall retryBudget = 50, 100, 0.12
 
 // retryState is what a call's attempts have met so far.
 type retryState struct {
+	// unpaid is the retries after 503s that passed for refusals. If the call then
+	// fails, they were the start of an outage, and the budget pays for them.
+	unpaid retryBudget
+
 	backOff backoff.BackOff
 	delay   time.Duration // drawn for the last attempt
 	again   bool          // another attempt is to follow
@@ -51,12 +55,16 @@ func (c *call) countAttempt(now int64, change *learn.Change, budget *retryBudget
 	}
 	if c.refused || change.Tested {
 		r.history, r.refusals = change.History, r.refusals+1
+		if c.overloaded() {
+			r.unpaid++
+		}
 		r.again = most == 0 && change.Advice != learn.GiveUp || c.attempt < most
 		r.aside = time.Duration(max(change.BackAt-now, 0))
 		return
 	}
 	if c.overloaded() {
 		r.failures++
+		*budget, r.unpaid = *budget-r.unpaid, 0
 	}
 	// Refusals that the call has outlasted do not use up its default attempts.
 	r.again = r.failures < cmp.Or(most, defaultFailures) && c.attempt < cmp.Or(most, defaultAttempts+r.refusals)

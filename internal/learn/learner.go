@@ -55,6 +55,10 @@ type Ticket struct {
 	load Load
 
 	served int64 // calls accepted before it left
+
+	calls  int64 // that left before it
+	beside int64 // calls that were out when it left
+	pacing pacing
 }
 
 // New returns a Learner that knows nothing yet. It keeps the pointer.
@@ -148,7 +152,9 @@ func (l *Learner) Finish(now int64, t Ticket, r *Reply) Change {
 			jittered = min(jittered, raceJitter(wait, r.Random))
 		}
 		if l.pause.extend(now, floor, wait, jittered, name) {
-			l.inferred.paused(l.seq, explained)
+			if !guess.ready {
+				l.inferred.paused(l.seq, explained)
+			}
 			change.Setback = true
 		}
 	}
@@ -158,6 +164,9 @@ func (l *Learner) Finish(now int64, t Ticket, r *Reply) Change {
 		l.streak.accept(l.seq)
 	case change.Refused && !tested:
 		l.advise(now, r, read.lostRace, &change)
+		if change.Advice == GiveUp && guess.erratic && change.History.Refusals < unluckyAttempts {
+			change.Advice = Retry
+		}
 	}
 	if r.WantQuotas {
 		l.reported.quotas(now, l.seq, func(q Quota) { change.Quotas = append(change.Quotas, q) })
