@@ -46,11 +46,15 @@ type candidates struct {
 	waited  bool // the quota has held calls, so there is something to gain
 }
 
-func newCandidates(now, size, used, inFlight int64, resets *resets) *candidates {
+// newCandidates begins at the end of a call, which observe must then be given.
+func newCandidates(e *ending, size, used int64, resets *resets) *candidates {
+	if !e.refused {
+		used--
+	}
 	return &candidates{
-		history:  history{size: size, ledger: newLedger(now, used, inFlight), resets: resets},
+		history:  history{size: size, ledger: newLedger(e.now, max(used, 0), e.flight.Calls+1), resets: resets},
 		bucket:   &bucket{born: longAgo},
-		scarceAt: now,
+		scarceAt: e.now,
 	}
 }
 
@@ -69,11 +73,7 @@ func (c *candidates) probeIsCheap() bool { return c.ledger.quickest < c.period()
 // observe drops the models that a reading contradicts. window is the period that
 // the server states, or 0.
 func (c *candidates) observe(call Ticket, s *sample, window int64) {
-	if s.refused {
-		c.ledger.remove(call)
-	} else {
-		c.ledger.finish(s.call.hi, call)
-	}
+	c.ledger.note(call, s)
 	s.since = c.ledger.countingSince(s)
 	c.periodic = slices.DeleteFunc(c.periodic, func(m model) bool { return !m.fits(&c.history, s) })
 	if c.bucket != nil && !c.bucket.fits(&c.history, s) {
@@ -81,7 +81,7 @@ func (c *candidates) observe(call Ticket, s *sample, window int64) {
 	}
 	if s.refused {
 		if c.paces() { // the survivors agree with the refusal, so a call arrived later than we took it to
-			c.ledger.caution = min(c.ledger.caution+1, maxCaution)
+			c.ledger.doubt(s.call)
 		}
 		c.refused, c.reviveAt = true, min(c.reviveAt, c.revivedAt+c.period()*(1<<c.ledger.caution-2))
 	}
@@ -89,9 +89,7 @@ func (c *candidates) observe(call Ticket, s *sample, window int64) {
 		c.turns = c.resets.turns
 		c.nominate(s, window)
 	}
-	if !s.refused {
-		c.ledger.record(call, s)
-	}
+	c.ledger.record(call, s)
 }
 
 // slow reports whether replies take so much of a period that the first window's
@@ -130,9 +128,14 @@ func (c *candidates) nominate(s *sample, window int64) {
 	if exact {
 		ofCalls = nil
 	}
+	if len(c.periodic) == 0 {
+		c.ledger.doubtedAt = now // calls that are out did not go by these models
+	}
 	var fresh []model
 	for _, period := range ofCalls {
-		fresh = append(fresh, newAnchoredWindow(period), &slidingLog{period})
+		if troubled || period <= c.longestPeriod() {
+			fresh = append(fresh, newAnchoredWindow(period), &slidingLog{period})
+		}
 	}
 	for _, period := range ofResets {
 		if troubled && !exact {
@@ -149,6 +152,21 @@ func (c *candidates) nominate(s *sample, window int64) {
 	if c.bucket == nil {
 		c.bucket = &bucket{born: s.call.lo}
 	}
+}
+
+// longestPeriod is that of the surviving windows and logs.
+func (c *candidates) longestPeriod() (longest int64) {
+	for _, m := range c.periodic {
+		switch m := m.(type) {
+		case *anchoredWindow:
+			longest = max(longest, m.period)
+		case *fixedWindow:
+			longest = max(longest, m.period)
+		case *slidingLog:
+			longest = max(longest, m.period)
+		}
+	}
+	return longest
 }
 
 // exact reports whether the stated resets can be followed as they are.

@@ -20,10 +20,11 @@ const (
 // ledger is our own latest calls on one quota, in the order of their sending.
 // Older ones are merged into the first entry.
 type ledger struct {
-	entries  []entry
-	quickest int64 // the shortest round trip
-	openedAt int64 // the last reply to a call that found the quota unused
-	caution  int   // how often arrival has proved too hopeful
+	entries   []entry
+	quickest  int64 // the shortest round trip
+	openedAt  int64 // the last reply to a call that found the quota unused
+	doubtedAt int64 // calls that left before this say nothing of caution
+	caution   int   // how often arrival has proved too hopeful
 }
 
 // entry is one call, or several that followed each other.
@@ -46,7 +47,7 @@ type ledgerReading struct {
 // newLedger starts with what is known to be spent, as if all had been sent just now.
 func newLedger(now, used, inFlight int64) ledger {
 	first := entry{sent: span{longAgo, now}, replied: now, calls: used + inFlight, inFlight: inFlight}
-	return ledger{entries: []entry{first}, quickest: farAhead}
+	return ledger{entries: []entry{first}, quickest: farAhead, doubtedAt: now}
 }
 
 func (l *ledger) start(call Ticket, size int64) {
@@ -87,8 +88,28 @@ func (l *ledger) remove(call Ticket) {
 	}
 }
 
-// record keeps an accepted call's reading.
+// note takes in the end of a call that brought a reading.
+func (l *ledger) note(call Ticket, s *sample) {
+	if !s.refused {
+		l.finish(s.call.hi, call)
+		return
+	}
+	l.remove(call)
+}
+
+// doubt makes arrival later, after a refusal of a call that seemed to have room.
+// Calls that left together count once.
+func (l *ledger) doubt(call span) {
+	if call.lo > l.doubtedAt {
+		l.caution, l.doubtedAt = min(l.caution+1, maxCaution), call.hi
+	}
+}
+
+// record keeps the reading of a call that was accepted.
 func (l *ledger) record(call Ticket, s *sample) {
+	if s.refused {
+		return
+	}
 	l.quickest = min(l.quickest, s.call.width())
 	if s.opens() {
 		l.openedAt = s.call.hi
@@ -140,10 +161,10 @@ func (l *ledger) countingSince(s *sample) span {
 
 // arrival is by when a call is taken to have been counted. Only its reply makes
 // that certain, and waiting for it is cheap up to a hundredth of the period. Beyond
-// that the middle of the round trip serves, and at most a tenth of the period:
+// that the middle of the round trip serves, and at most a sixteenth of the period:
 // a reply that takes longer is slow because of the server's work, or hangs.
 func (l *ledger) arrival(call span, period int64) int64 {
-	lag := min(max(call.width()/2, period/100), period/10)
+	lag := min(max(call.width()/2, period/100), period/16)
 	return min(call.lo+lag<<l.caution, call.hi)
 }
 

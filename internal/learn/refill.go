@@ -65,6 +65,14 @@ func (f *refill) observe(call span, r *quota.Reading, size, rate float64, refuse
 	}
 }
 
+// atMost returns the most that a rate which observe returned may really be.
+func (f *refill) atMost(rate float64) float64 {
+	if f.isBucket && f.fastest > 0 {
+		return f.fastest
+	}
+	return rate
+}
+
 // compare sees how the reset has moved since an earlier reading with less used.
 func (f *refill) compare(call span, r *quota.Reading, used, size float64) {
 	resetAt := call.hi + int64(r.Reset)
@@ -75,8 +83,8 @@ func (f *refill) compare(call span, r *quota.Reading, used, size float64) {
 	switch {
 	case used-f.used >= max(size/4, 2) && resetAt-f.resetAt < slack && slack > call.width()+f.rounding(r):
 		f.isWindow, f.isBucket = true, false
-	case used > f.used && f.grewWithUse(r.Reset, used) && call.hi < f.resetAt-2*second && !f.isBucket:
-		f.isWindow, f.isBucket, f.fastest = false, true, math.Inf(1)
+	case used > f.used && f.grewWithUse(r.Reset, used) && call.hi < f.resetAt-2*second && !f.isBucket && (f.isWindow || r.Refill != quota.RefillSteadily):
+		f.isWindow, f.isBucket, f.fastest = false, r.Refill != quota.RefillSteadily, math.Inf(1)
 	}
 }
 

@@ -80,6 +80,7 @@ type Quota struct {
 	Limit, Remaining int64
 	ResetAt          int64
 	Rate             float64 // units a second, if it returns steadily
+	Modelled         bool    // ResetAt is when a model has one more, and replaces the stated reset
 }
 
 // Belief is one thing that a Learner holds calls to.

@@ -48,12 +48,10 @@ type finding struct {
 }
 
 func (l *reported) check(now int64, need, out Load, canWait bool) (h Hold) {
-	if len(l.trackers) == 0 {
-		return h
-	}
-	f := l.recent.split(now, out)
 	for _, t := range l.trackers {
-		h = meter.Longer(h, t.check(now, need, f, canWait))
+		if !t.ample(now, need, out) {
+			h = meter.Longer(h, t.check(now, need, l.recent.split(now, out), canWait))
+		}
 	}
 	return h
 }
@@ -116,9 +114,11 @@ func (l *reported) observe(now int64, t Ticket, seq uint64, r *Reply, flight Loa
 			spent = q
 		}
 	}
-	l.trackers = slices.DeleteFunc(l.trackers, func(q *tracker) bool {
-		return q.seq != seq && !q.unreported(now, t, r.Outcome)
-	})
+	if len(l.trackers) != 1 || l.trackers[0].seq != seq {
+		l.trackers = slices.DeleteFunc(l.trackers, func(q *tracker) bool {
+			return q.seq != seq && !q.unreported(now, t, r.Outcome)
+		})
+	}
 	if spent != nil {
 		f.spent, f.name, f.resetAt, f.wait = true, spent.name, spent.resetAt, spent.refillIn(now)
 		f.contested = spent.outrun || spent.rivals.present()
@@ -168,7 +168,7 @@ func (l *reported) spentUntil() (until int64) {
 func (l *reported) quotas(now int64, seq uint64, yield func(Quota)) {
 	for _, t := range l.trackers {
 		if seq == 0 || t.seq == seq {
-			yield(Quota{t.name, t.unit, int64(t.size), int64(max(t.level(now), 0)), t.resetAt, t.rate * 1e9})
+			yield(t.quota(now))
 		}
 	}
 }

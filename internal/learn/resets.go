@@ -82,8 +82,11 @@ func (w *resets) observe(s statement, accepted, opens bool) (reset span, current
 		reset.hi += second
 	}
 	w.precise = w.precise || tick(cmp.Or(s.instant, int64(s.reset))) < second
-	if opens {
+	switch {
+	case opens && w.instants:
 		w.opener = span{reset.lo - s.call.hi, reset.hi - s.call.lo}
+	case opens:
+		w.opener = span{reset.lo - s.call.lo, reset.hi - s.call.hi}
 	}
 
 	var calls int64

@@ -1,0 +1,43 @@
+package learn
+
+import (
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/throttle/throttle/quota"
+)
+
+// plentyLeft returns a function that makes one call on a quota that is far from spent.
+func plentyLeft(config Config) (*reported, func()) {
+	l, load := &reported{config: &config}, Load{Calls: 1, Cost: 1}
+	reply := Reply{Outcome: Accepted, Readings: []quota.Reading{{Limit: 1e15, Remaining: 1e15, Reset: time.Hour, Window: quota.Unknown}}}
+	now, seq := int64(time.Hour), uint64(0)
+	return l, func() {
+		now, seq = now+1000, seq+2
+		l.check(now, load, Load{}, true)
+		call := Ticket{sent: now, seq: seq, load: load}
+		l.start(&call, now, load)
+		reply.Readings[0].Remaining--
+		l.observe(now+500, call, seq+1, &reply, Load{})
+	}
+}
+
+func TestAQuotaWithPlentyLeftIsCheap(t *testing.T) {
+	l, call := plentyLeft(Config{})
+	call()
+	assert.LessOrEqual(t, unsafe.Sizeof(*l.trackers[0]), uintptr(416))
+	assert.Nil(t, l.trackers[0].refill)
+	assert.Zero(t, cap(l.trackers[0].lows))
+	assert.Zero(t, testing.AllocsPerRun(1000, call))
+	assert.Nil(t, l.trackers[0].models)
+}
+
+func BenchmarkPlentyLeft(b *testing.B) {
+	_, call := plentyLeft(Config{})
+	for b.Loop() {
+		call()
+	}
+}
