@@ -121,7 +121,7 @@ func (c *call) settlement(now int64, g *learnGate, how sched.Ending, change *lea
 		for _, r := range c.report.Readings {
 			if r.Name == q.Name && r.Unit != quota.UnitSlots {
 				// Our own estimate of a reset knows nothing of what others have spent, unless
-// it is that of a model, which their spending would have refuted.
+				// it is that of a model, which their spending would have refuted.
 				reset := time.Duration(max(q.ResetAt-at, 0))
 				if r.Reset >= 0 && !q.Modelled && (v.Wait == 0 || q.Rate > 0) {
 					reset = min(r.Reset, learn.MaxPause)

@@ -152,17 +152,20 @@ func TestADailyQuotaThatStatesNoReset(t *testing.T) {
 		}
 		runInBubble(t, "calls with a deadline"+suffix, func(t *testing.T) {
 			s := spend(t)
-			var waited time.Duration
+			var calls, waited int
 			for s.elapsed() < 7*time.Hour {
 				before := s.elapsed()
 				if s.get(withinTime(t, 10*time.Second), "/").status == http.StatusOK {
 					break
 				}
-				waited += s.elapsed() - before
+				if calls++; s.elapsed() > before {
+					waited++ // for a test that was due within its deadline
+				}
+				require.Less(t, s.elapsed()-before, 10*time.Second, "a call sat out its deadline")
 				time.Sleep(30 * time.Second)
 			}
 			assertSpan(t, s.elapsed(), back, back+17*time.Minute)
-			assert.Less(t, waited, time.Minute)
+			assert.Less(t, waited, calls/20)
 			assert.LessOrEqual(t, s.Stats().Throttled, int64(6*6))
 		})
 		runInBubble(t, "calls that may wait"+suffix, func(t *testing.T) {

@@ -291,14 +291,14 @@ func (c *candidates) grace(window int64) int64 {
 		return 0
 	}
 	// We may have come late in the window, so its length is a guess: four times what
-	// we saw, and an hour if that was more than a minute.
+	// we saw, at least a minute, and an hour if that was more than a minute.
 	seen := int64(w.longest)
 	if window == 0 {
-		if window = 4 * seen; seen > int64(time.Minute)+second {
+		if window = max(4*seen, int64(time.Minute)); seen > int64(time.Minute)+second {
 			window = max(window, int64(time.Hour))
 		}
 	}
-	grace := min(window/c.size, seen/10, maxGrace)
+	grace := min(window/c.size, max(seen/10, second/2), maxGrace)
 	if w.instants {
 		grace += tick(w.window.hi) // it may be rounded down
 	}

@@ -23,11 +23,13 @@ type timeline struct {
 	period    time.Duration
 	limit     int // as stated, if not n
 	dialect   dialect
+	penalty   bool // a refusal asks for a whole period's wait
 
 	periods int           // the backlog is so many periods' quota, and half of one
 	workers int           // 50 unless set
 	trip    time.Duration // one way, within 50 %; 20 ms unless set
 	work    time.Duration // between counting a call and replying
+	spread  time.Duration // up to so much more of it, at random
 	config  learn.Config
 	seed    uint64
 }
@@ -69,7 +71,7 @@ func (tl timeline) play() outcome {
 	for p.now = start; p.served < calls && p.now < start+20*ideal; {
 		p.step(min(calls-p.served, tl.workers))
 	}
-	o := outcome{pace: float64(ideal) / float64(p.now-start-tl.work), refused: p.refused, calls: calls}
+	o := outcome{pace: float64(ideal) / float64(p.now-start-tl.work-tl.spread), refused: p.refused, calls: calls}
 	for _, b := range p.Beliefs(int64(p.now)) {
 		if b.Kind == learn.KindQuota {
 			o.believed = b.What
@@ -127,7 +129,7 @@ func (p *player) arrive(e event) {
 	ok, remaining, reset := p.limiter(p.now)
 	var work time.Duration
 	if ok {
-		work = p.work
+		work = p.work + time.Duration(p.random.Int64N(int64(p.spread)+1))
 	}
 	e.ok, e.header = ok, http.Header{
 		"Date":                  {serverEpoch.Add(p.now + work).Format(http.TimeFormat)},
@@ -147,6 +149,9 @@ func (p *player) finish(e event) {
 	} else {
 		reply.Outcome = learn.Throttled
 		p.refused++
+		if p.penalty {
+			reply.Wait = p.period
+		}
 	}
 	p.Finish(int64(p.now), e.ticket, &reply)
 	if *trace {
