@@ -38,6 +38,10 @@ type candidates struct {
 	revivals            int
 	refused             bool // since the last revival
 
+	// The first time that new models promise more than the reading, one call tries.
+	untried bool
+	trialAt int64
+
 	// A look is the last unit, kept back and spent when some model expects more. It
 	// cannot be refused, and its reading shows which model was right.
 	lookAt  int64 // no look before this
@@ -52,7 +56,7 @@ func newCandidates(e *ending, size, used int64, resets *resets) *candidates {
 		used--
 	}
 	return &candidates{
-		history:  history{size: size, ledger: newLedger(e.now, max(used, 0), e.flight.Calls+1), resets: resets},
+		history:  history{size: size, ledger: newLedger(span{e.call.sent, e.now}, max(used, 0), e.flight.Calls+1), resets: resets},
 		bucket:   &bucket{born: longAgo},
 		scarceAt: e.now,
 	}
@@ -74,6 +78,7 @@ func (c *candidates) probeIsCheap() bool { return c.ledger.quickest < c.period()
 // the server states, or 0.
 func (c *candidates) observe(call Ticket, s *sample, window int64) {
 	c.ledger.note(call, s)
+	c.untried = c.untried && (c.trialAt == 0 || call.sent < c.trialAt)
 	s.since = c.ledger.countingSince(s)
 	c.periodic = slices.DeleteFunc(c.periodic, func(m model) bool { return !m.fits(&c.history, s) })
 	if c.bucket != nil && !c.bucket.fits(&c.history, s) {
@@ -85,7 +90,7 @@ func (c *candidates) observe(call Ticket, s *sample, window int64) {
 		}
 		c.refused, c.reviveAt = true, min(c.reviveAt, c.revivedAt+c.period()*(1<<c.ledger.caution-2))
 	}
-	if c.resets.turns != c.turns || !c.resets.stated || c.slow(s) {
+	if c.resets.turns != c.turns || !c.resets.stated || c.slow() {
 		c.turns = c.resets.turns
 		c.nominate(s, window)
 	}
@@ -94,9 +99,7 @@ func (c *candidates) observe(call Ticket, s *sample, window int64) {
 
 // slow reports whether replies take so much of a period that the first window's
 // readings come too late to go by.
-func (c *candidates) slow(s *sample) bool {
-	return min(s.call.width(), c.ledger.quickest) >= c.period()/2
-}
+func (c *candidates) slow() bool { return c.ledger.typical >= c.period()/2 }
 
 // paces reports whether any model has figures to go by.
 func (c *candidates) paces() bool {
@@ -129,6 +132,7 @@ func (c *candidates) nominate(s *sample, window int64) {
 		ofCalls = nil
 	}
 	if len(c.periodic) == 0 {
+		c.untried, c.trialAt = true, 0
 		c.ledger.doubtedAt = now // calls that are out did not go by these models
 	}
 	var fresh []model
@@ -177,7 +181,7 @@ func (c *candidates) exact() bool { return c.resets.precise && !c.resetFailed }
 func (c *candidates) mayBeCounter(s *sample, period int64) bool {
 	w := c.resets
 	noTrace := s.used <= w.calls+s.inFlight && w.before(period) > c.size/2
-	return w.turns > 0 && (w.instants || period >= distinctWindows) && !c.slow(s) && !noTrace
+	return w.turns > 0 && (w.instants || period >= distinctWindows) && c.ledger.typical < period*3/4 && !noTrace
 }
 
 func isA[M model](m model) bool {
@@ -271,7 +275,11 @@ func (c *candidates) onGrid() bool {
 	})
 }
 
-func (c *candidates) start(call Ticket) {
+// start notes a call that leaves.
+func (c *candidates) start(call Ticket, beyondReading bool) {
+	if c.untried && beyondReading && c.trialAt == 0 {
+		c.trialAt = call.sent
+	}
 	c.ledger.start(call, c.size)
 	if c.looking {
 		c.looks++

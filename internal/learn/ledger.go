@@ -21,6 +21,7 @@ const (
 // Older ones are merged into the first entry.
 type ledger struct {
 	entries   []entry
+	typical   int64 // a recent round trip, smoothed
 	quickest  int64 // the shortest round trip
 	openedAt  int64 // the last reply to a call that found the quota unused
 	doubtedAt int64 // calls that left before this say nothing of caution
@@ -45,9 +46,10 @@ type ledgerReading struct {
 }
 
 // newLedger starts with what is known to be spent, as if all had been sent just now.
-func newLedger(now, used, inFlight int64) ledger {
+func newLedger(call span, used, inFlight int64) ledger {
+	now := call.hi
 	first := entry{sent: span{longAgo, now}, replied: now, calls: used + inFlight, inFlight: inFlight}
-	return ledger{entries: []entry{first}, quickest: farAhead, doubtedAt: now}
+	return ledger{entries: []entry{first}, typical: call.width(), quickest: farAhead, doubtedAt: now}
 }
 
 func (l *ledger) start(call Ticket, size int64) {
@@ -92,6 +94,7 @@ func (l *ledger) remove(call Ticket) {
 func (l *ledger) note(call Ticket, s *sample) {
 	if !s.refused {
 		l.finish(s.call.hi, call)
+		l.typical += (s.call.width() - l.typical) / 4
 		return
 	}
 	l.remove(call)

@@ -104,6 +104,8 @@ func (t *tracker) checkModels(now, n int64, room, canWait bool) (Hold, bool) {
 			return Hold{}, false
 		case at > now:
 			return t.hold(at, meter.ReasonQuota, true), true
+		case t.models.untried && now < t.models.trialAt+probePatience:
+			return t.hold(t.models.trialAt+probePatience, meter.ReasonProbe, true), true
 		case t.probes > 0 && now < t.probeAt+probePatience && t.models.probeIsCheap():
 			return t.hold(t.probeAt+probePatience, meter.ReasonProbe, true), true
 		}
@@ -157,7 +159,7 @@ func (t *tracker) hold(until int64, reason meter.Reason, guess bool) Hold {
 func (t *tracker) start(call Ticket, due int64, flight Load) {
 	now, load := call.sent, call.load
 	if t.models != nil {
-		t.models.start(call)
+		t.models.start(call, t.units(flight) > t.level(now)-t.headroom())
 	}
 	if t.lastSent, t.next = now, due; now < t.resetAt && !t.config.Spread && !t.rivals.possible() {
 		return
