@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle/internal/scoreboard"
 )
@@ -28,8 +29,7 @@ func TestLoopback(t *testing.T) {
 	if !*loopback {
 		t.Skip("run by make loopback")
 	}
-	var total tally
-	var first []row
+	var first, all []row
 	var delay time.Duration
 	for i, scale := range loopbackScales() {
 		t.Run(scale.String(), func(t *testing.T) {
@@ -39,21 +39,18 @@ func TestLoopback(t *testing.T) {
 			if i == 0 || *peers {
 				m.play(t, func(c client) bool { return !isOurs(c) })
 			}
-			for _, r := range m.rows {
-				if r.tallies[0] != nil {
-					total.add(r.tallies[0])
-				}
-			}
-			if delay = max(delay, m.delay); i == 0 {
+			all, delay = append(all, m.rows...), max(delay, m.delay)
+			if i == 0 {
 				first = m.rows
 			}
 		})
 	}
+	total := totalOf(all)
 	if testing.Short() || total.runs == 0 {
 		return
 	}
 	overall := fmt.Sprintf("Over all scales, throttle met the target in %d of %d jobs. Beside the jobs, nine in ten requests to a\n"+
-		"route with no limit took under %d ms. %s", total.met, total.runs, delay.Milliseconds()+1, hardware())
+		"route with no limit took under %d ms, on\n%s.", total.met, total.runs, delay.Milliseconds()+1, hardware())
 	fmt.Println(overall)
 	publishLimiters(t, "loopback", "One run of each job, at the first scale. "+overall, first)
 }
@@ -146,7 +143,7 @@ func judge(t *testing.T, player client, result scoreboard.Result) {
 	case isOurs(player) && testing.Short():
 		assert.Zero(t, result.Lost, "%v", result)
 	case isOurs(player):
-		assert.NoError(t, result.Missed())
+		require.NoError(t, result.Missed())
 	case !testing.Short():
 		assert.NotZero(t, result.Refused, "the limit does not bind, so the job tests nothing")
 	}

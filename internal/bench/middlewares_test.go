@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/didip/tollbooth/v8"
@@ -28,28 +29,29 @@ func TestMiddlewares(t *testing.T) {
 		players = players[:1]
 	}
 	jobs := middlewareJobs(t)
-	rows := make([]row, len(jobs))
-	var total tally
+	rows, lines := make([]row, len(jobs)), make([]string, len(jobs))
+	t.Cleanup(func() { // runs once the parallel jobs have ended
+		fmt.Print(strings.Join(lines, ""))
+		total := totalOf(rows)
+		overall := fmt.Sprintf("throttle met the target in %d of %d runs, with %s %% refused and a pace of %s %% on average.",
+			total.met, total.runs, percent(total.refused), percent(total.pace))
+		fmt.Println(overall)
+		publishLimiters(t, "middlewares", fmt.Sprintf("Means over all scales and %s. In all,\n%s", seedsPlayed(), overall), rows)
+	})
 	for i, job := range jobs {
 		t.Run(job.Name, func(t *testing.T) {
+			t.Parallel()
 			rows[i].job = job
-			for _, client := range players {
-				runs := playSeeds(t, job, seedCount(), client.setups(unbriefed)[0])
-				fmt.Printf("%-16s %v\n", titleOf(client.name), runs)
+			for _, player := range players {
+				runs := playSeeds(t, job, seedCount(), player.setups(unbriefed)[0])
+				lines[i] += fmt.Sprintf("%-16s %v\n", player.name, runs)
 				rows[i].tallies = append(rows[i].tallies, tallyOf("", runs))
-				if isOurs(client) {
-					total.add(rows[i].tallies[0])
-					if err := runs.Missed(); err != nil {
-						t.Error(err)
-					}
+				if err := runs.Missed(); err != nil && isOurs(player) {
+					t.Error(err)
 				}
 			}
 		})
 	}
-	overall := fmt.Sprintf("throttle met the target in %d of %d runs, with %s %% refused and a pace of %s %% on average.",
-		total.met, total.runs, percent(total.refused), percent(total.pace))
-	fmt.Println(overall)
-	publishLimiters(t, "middlewares", fmt.Sprintf("Means over all scales and %s. In all, %s", seedsPlayed(), overall), rows)
 }
 
 // A limiter that never refused would let any client pass.

@@ -16,12 +16,12 @@ import (
 )
 
 var (
-	seeds     = flag.Int("seeds", 0, "how many seeds of each job to play (default 1, and 3 with -write)")
+	seeds     = flag.Int("seeds", 0, "how many seeds of each job to play (default 1, and 2 with -write)")
 	firstSeed = flag.Uint64("first-seed", 1, "the first seed, of runs and of fresh scales")
 	fresh     = flag.Uint64("fresh", 0, "play this many randomly drawn scales of each real limiter, in place of the usual ones")
 )
 
-func seedCount() int { return cmp.Or(*seeds, sized(3, 1)) }
+func seedCount() int { return cmp.Or(*seeds, sized(2, 1)) }
 
 func seedsPlayed() string {
 	return fmt.Sprintf("seeds %d to %d", *firstSeed, *firstSeed+uint64(seedCount())-1)

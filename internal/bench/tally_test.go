@@ -49,6 +49,16 @@ func (s *tally) add(other *tally) {
 	s.pace += weight * (other.pace - s.pace)
 }
 
+// totalOf is throttle's tally over the rows that it played.
+func totalOf(rows []row) (total tally) {
+	for _, r := range rows {
+		if len(r.tallies) > 0 && r.tallies[0] != nil {
+			total.add(r.tallies[0])
+		}
+	}
+	return total
+}
+
 func TestTallyOf(t *testing.T) {
 	got := tallyOf("s", scoreboard.Runs{{Calls: 4, Ideal: 1, Elapsed: 1}, {Calls: 4, Lost: 1, Refused: 2, Ideal: 1, Elapsed: 2}})
 	assert.Equal(t, &tally{mark: "s", lost: 0.125, refused: 0.25, pace: 0.75, runs: 2, met: 1}, got)

@@ -36,7 +36,7 @@ func newBubbleStore(t *testing.T) *bubbleStore {
 	t.Cleanup(func() { close(s.commands) })
 	go func() {
 		client := redis.NewClient(&redis.Options{Addr: s.addr, ReadTimeout: time.Minute})
-		defer client.Close()
+		defer func() { _ = client.Close() }()
 		for c := range s.commands {
 			server.SetTime(c.at)
 			s.done <- client.Process(context.Background(), c.Cmder)
