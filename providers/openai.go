@@ -31,16 +31,16 @@ var openAIPreset = preset{
 		Source: "https://developers.openai.com/api/docs/guides/rate-limits",
 		Hosts:  []string{"api.openai.com", ".api.openai.com", ".openai.azure.com"},
 		Limits: map[string]string{OpenAIRequests: reportedCalls, OpenAITokens: reportedCost, OpenAIProjectTokens: reportedCost},
-		Rules: append([]RuleSpec{
-			// Azure asks a prompt that is above the whole quota to wait exactly a day.
-			{Status: []int{429}, When: when("header.Retry-After", "86400"), Outcome: "final"},
-			{Status: []int{429}, When: when("header.Retry-After-Ms", "86400000"), Outcome: "final"},
-		}, modelRules...),
+		Rules:  modelRules,
 	},
 	code: func() API { return API{Scope: openAIScope, Route: openAIRoute, Judge: openAIJudge} },
 }
 
-const azureDeployment = "/**/openai/deployments/{deployment}/**"
+const (
+	azureDeployment = "/**/openai/deployments/{deployment}/**"
+	// azureTooLarge is the wait that Azure names for a prompt above the whole quota.
+	azureTooLarge = 24 * time.Hour
+)
 
 var (
 	openAIPaths = matcherOf(azureDeployment, "/**/fine_tuning/**", "/**")
@@ -66,6 +66,9 @@ func openAIJudge(resp *http.Response, report *quota.Report) Verdict {
 	}
 	if resp.Request == nil || !isAzure(resp.Request) {
 		return v
+	}
+	if v.Outcome == Throttled && v.Wait == azureTooLarge {
+		return hopeless(report)
 	}
 	for _, r := range report.Readings {
 		if r.Name == OpenAIRequests && r.Limit > 0 && (r.Window > 0 || r.Refill == quota.RefillAtReset) {

@@ -68,6 +68,7 @@ func TestOpenAIJudge(t *testing.T) {
 	judgeAll(t, providers.OpenAI(), []exchange{
 		{name: "rate", status: 429, body: code("rate_limit_exceeded"), want: throttled},
 		{name: "Azure", status: 429, headers: lines("Retry-After-Ms: 250", "Retry-After: 1"), want: after(throttled, 250*time.Millisecond)},
+		{name: "a day, but not from Azure", status: 429, headers: lines("Retry-After: 86400"), want: after(throttled, 24*time.Hour)},
 		{name: "no credit", status: 429, headers: yes, body: code("credit_balance_exhausted"), want: final},
 		{name: "spend limit", status: 429, body: code("project_spend_limit_exceeded"), want: final},
 		{name: "usage limit", status: 429, body: code("organization_usage_limit_exceeded"), want: final},
