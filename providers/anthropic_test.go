@@ -3,6 +3,7 @@ package providers_test
 import (
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -29,6 +30,33 @@ func TestAnthropicRoute(t *testing.T) {
 		assert.Equal(t, c.cost, route.Cost, c.request)
 		assert.Equal(t, c.output, route.Output, c.request)
 	}
+}
+
+func TestAnthropicCountsNoReadsOfTheCache(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const mark = `,"cache_control":{"type":"ephemeral"}`
+		block := func(word string, tokens int, mark string) string {
+			return `{"type":"text","text":"` + strings.Repeat(word, tokens) + `"` + mark + `}`
+		}
+		anthropic := providers.Anthropic()
+		cost := func(key, system string, turns ...string) int {
+			body := `{"messages":[{"content":[` + strings.Join(turns, `]},{"content":[`) + `]}],"model":"m","system":[` + system + `]}`
+			return routeOf(t, anthropic, request(t, "POST /v1/messages", body, "X-Api-Key: "+key)).Cost
+		}
+		book, question := block("abc ", 5000, mark), block("why ", 100, "")
+		const slack = 20
+		assert.InDelta(t, 5100, cost("a", book, question), slack, "the write")
+		assert.InDelta(t, 100, cost("a", book, question), slack, "a read")
+		assert.InDelta(t, 5100, cost("b", book, question), slack, "another owner")
+		assert.InDelta(t, 5100, cost("a", block("xyz ", 5000, mark), question), slack, "another prefix")
+		assert.InDelta(t, 5100, cost("a", block("abc ", 5000, ""), question), slack, "no mark")
+		assert.InDelta(t, 300, cost("a", block("abc ", 5000, ""), question, block("who ", 200, mark)), slack, "the mark moves on")
+		for range 2 {
+			assert.InDelta(t, 600, cost("a", block("abc ", 500, mark), question), slack, "too short to cache")
+		}
+		time.Sleep(5 * time.Minute)
+		assert.InDelta(t, 5100, cost("a", book, question), slack, "expired")
+	})
 }
 
 func TestAnthropicJudge(t *testing.T) {

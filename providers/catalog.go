@@ -193,9 +193,10 @@ var catalog = []Spec{
 		Name:   "docker-hub",
 		Source: "https://docs.docker.com/docker-hub/usage/pulls/",
 		Hosts:  []string{"registry-1.docker.io", "index.docker.io"},
-		// Only the GET of a manifest is a pull. A HEAD shows the count, but is free.
-		Routes:   []RouteSpec{{Match: []string{"GET /**/manifests/*"}, Quota: "pulls"}},
-		Readings: []ReadingSpec{{Match: []string{"HEAD /**"}, Ignore: true}},
+		// Only the GET of a manifest is a pull.
+		Routes: []RouteSpec{{Match: []string{"GET /**/manifests/*"}, Quota: "pulls"}},
+		// The count of six hours has no reset to wait for, and free calls show it too.
+		Readings: []ReadingSpec{{Ignore: true}},
 		Rules: []RuleSpec{
 			{Status: []int{429}, When: when("header.RateLimit-Remaining", "0;.*"), Outcome: "final"},
 			{Status: []int{429}, When: when("body.errors.#.message", ".*pull rate limit.*"), Outcome: "final"},

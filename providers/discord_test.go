@@ -49,6 +49,14 @@ func TestDiscordJudge(t *testing.T) {
 		{name: "global by body", status: 429, body: `{"retry_after":1,"global":true}`, want: after(global, time.Second)},
 		{name: "global by header", status: 429, headers: lines("X-RateLimit-Global: true"), want: global},
 		{name: "global by scope", status: 429, headers: lines("X-RateLimit-Scope: global"), want: global},
+		{name: "v6", request: "GET /api/v6/gateway", status: 429, headers: lines("Retry-After: 2"), body: `{"retry_after":1500}`, want: after(route, 1500*time.Millisecond)},
+		{name: "no version", request: "GET /api/gateway", status: 429, headers: lines("Retry-After: 43323"), want: after(route, 43323*time.Millisecond)},
+		{name: "no version, a fraction", request: "GET /api/gateway", status: 429, body: `{"retry_after":2.5}`, want: after(route, 2500*time.Millisecond)},
+		{name: "no version, a gateway", request: "GET /api/gateway", status: 429, headers: lines("Retry-After: 60"), body: "<html>", want: after(route, time.Minute)},
+		{
+			name: "no version, a reset in seconds", request: "GET /api/gateway", status: 429,
+			headers: lines("Retry-After: 5", "X-RateLimit-Remaining: 0", "X-RateLimit-Reset-After: 4.2"), want: after(route, 5*time.Second),
+		},
 		{name: "permission", status: 403, headers: lines("X-RateLimit-Remaining: 0"), body: `{"message":"Missing Access"}`, want: final},
 	})
 }

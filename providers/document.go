@@ -43,10 +43,14 @@ func newDocument(body []byte) *document {
 	switch {
 	case strings.HasPrefix(d.text, "{"), strings.HasPrefix(d.text, "["):
 		d.field = func(path string) []string { return jsonField(d.text, path) }
-	case strings.HasPrefix(d.text, "<"):
+	case strings.HasPrefix(d.text, "<") && !isHTML(d.text):
 		d.field = parseXML(d.text).field
 	}
 	return d
+}
+
+func isHTML(text string) bool {
+	return strings.HasPrefix(http.DetectContentType([]byte(text[:min(len(text), 64)])), "text/html")
 }
 
 func requestDocument(r *http.Request) *document {
@@ -102,7 +106,7 @@ type xmlTexts []xmlText
 
 type xmlText struct{ path, text string } // the path is like ".Error.Code"
 
-// parseXML returns nil for what is not well formed, such as most HTML.
+// parseXML returns nil for what is not well formed.
 func parseXML(document string) (texts xmlTexts) {
 	const maxPath = 256 // each element copies it
 	var path string

@@ -11,6 +11,39 @@ import (
 	"github.com/throttle/throttle/quota"
 )
 
+// An API that says "slow down" with a 503, which makes it safe to repeat any call.
+func ExampleSpec() {
+	spec := providers.Spec{
+		Name:   "acme",
+		Limits: map[string]string{"acme-calls": "10/s burst 20"},
+		Rules:  []providers.RuleSpec{{Status: []int{503}, Outcome: "throttled"}},
+	}
+	provider, err := spec.Provider() // for throttle.New
+	fmt.Println(provider.APIs()[0].Limits, err)
+
+	spec.Rules[0].Outcome = "slow"
+	_, err = spec.Provider()
+	fmt.Println(err)
+	// Output:
+	// [acme-calls: 10/s burst 20] <nil>
+	// providers: spec "acme": rules[0].outcome: want throttled, crowded, busy, failed or final, not "slow"
+}
+
+func ExampleByName() {
+	provider, ok := providers.ByName("shopify") // for throttle.New
+	fmt.Println(provider.APIs()[0].Hosts, ok)
+	// Output: [.myshopify.com] true
+}
+
+func ExamplePresets() {
+	for _, spec := range providers.Presets()[:2] {
+		fmt.Println(spec.Name, spec.Hosts[0])
+	}
+	// Output:
+	// github api.github.com
+	// stripe api.stripe.com
+}
+
 // An API of your own: 10 calls a second, of which reports may take 5 a minute.
 func ExampleAPI() {
 	acme := providers.API{

@@ -82,7 +82,8 @@ func waitInBody(r *reply) time.Duration {
 		return r.timeUntil(wait + "ms")
 	}
 	if r.StatusCode == http.StatusTooManyRequests {
-		if found := waitInProse.FindStringSubmatch(body.text); found != nil {
+		const maxProse = 2 << 10 // a message comes early, and searching a whole page takes milliseconds
+		if found := waitInProse.FindStringSubmatch(body.text[:min(len(body.text), maxProse)]); found != nil {
 			return r.timeUntil(strings.Join(found[1:], ""))
 		}
 	}

@@ -1,10 +1,17 @@
 package providers_test
 
 import (
+	"compress/gzip"
+	"io"
+	"net/http"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/throttle/throttle/providers"
+	"github.com/throttle/throttle/quota"
 )
 
 func TestDefaultJudge(t *testing.T) {
@@ -32,4 +39,107 @@ func TestDefaultJudge(t *testing.T) {
 		{name: "501", status: 501, want: final},
 		{name: "503 with a wait", status: 503, headers: wait, want: after(failed, 7*time.Second)},
 	})
+}
+
+func TestDefaultJudgeKnowsThrottlingCodes(t *testing.T) {
+	google := func(reason string) string {
+		return `{"error":{"errors":[{"reason":"other"},{"reason":"` + reason + `"}]}}`
+	}
+	judgeAll(t, providers.Generic(), []exchange{
+		{name: "Google", status: 403, body: google("userRateLimitExceeded"), want: throttled},
+		{name: "Google, newer", status: 403, body: `{"error":{"details":[{"reason":"RATE_LIMIT_EXCEEDED"}]}}`, want: throttled},
+		{name: "Google, permission", status: 403, body: google("forbidden"), want: final},
+		{name: "AWS JSON", status: 400, body: `{"__type":"com.amazon.coral.availability#ThrottlingException"}`, want: throttled},
+		{name: "AWS header", status: 400, headers: lines("X-Amzn-ErrorType: ThrottlingException:http://internal/#a"), want: throttled},
+		{name: "AWS query header", status: 400, headers: lines("X-Amzn-Query-Error: RequestThrottled;Sender"), want: throttled},
+		{name: "AWS XML", status: 400, body: `<ErrorResponse xmlns="a"><Error><Code>Throttling</Code></Error></ErrorResponse>`, want: throttled},
+		{name: "S3", status: 503, body: "<?xml version=\"1.0\"?>\n<Error><Code>SlowDown</Code></Error>", want: throttled},
+		{name: "AWS, too many tables", status: 400, body: `{"__type":"LimitExceededException"}`, want: final},
+		{name: "GraphQL", status: 400, body: `{"errors":[{"extensions":{"code":"RATELIMITED"}}]}`, want: throttled},
+		{name: "in an array, after a BOM", status: 403, body: "\ufeff [{\"errorCode\":\"REQUEST_LIMIT_EXCEEDED\"}]", want: throttled},
+		{name: "gzipped", status: 400, headers: lines("Content-Encoding: gzip"), body: gzipOf(`{"code":"Throttling"}`), want: throttled},
+		{name: "OAuth's polling", status: 400, body: `{"error":"slow_down"}`, want: final},
+		{name: "part of a code", status: 402, body: `{"error":{"code":"card_decline_rate_limit_exceeded"}}`, want: final},
+		{name: "quoted", status: 400, body: `{"message":"no field ThrottlingException","input":{"code":"Throttling"}}`, want: final},
+		{name: "cut short", status: 400, body: `{"code":"Throttling",`, want: final},
+		{name: "XML cut short", status: 400, body: `<Error><Code>Throttling</Code>`, want: final},
+		{name: "nested without end", status: 400, body: strings.Repeat("[", 1<<16), want: final},
+		{name: "a service further on", status: 500, body: `{"code":"Throttling"}`, want: failed},
+		{name: "a success", status: 200, body: `{"code":"Throttling"}`, want: final},
+	})
+}
+
+func TestDefaultJudgeFindsWaits(t *testing.T) {
+	wait, throttledFor := lines("Retry-After: 7"), func(seconds float64) providers.Verdict {
+		return after(throttled, time.Duration(seconds*float64(time.Second)))
+	}
+	judgeAll(t, providers.Generic(), []exchange{
+		{name: "Gemini", status: 429, body: `[{"error":{"details":[{"links":[]},{"retryDelay":"36.5s"}]}}]`, want: throttledFor(36.5)},
+		{name: "Telegram", status: 429, body: `{"parameters":{"retry_after":14}}`, want: throttledFor(14)},
+		{name: "Matrix", status: 429, body: `{"retry_after_ms":1500}`, want: throttledFor(1.5)},
+		{name: "in a 403", status: 403, body: `{"retryAfter":"9"}`, want: throttledFor(9)},
+		{name: "in a 503", status: 503, body: `{"retry_after":9}`, want: after(failed, 9*time.Second)},
+		{name: "the header wins", status: 429, headers: wait, body: `{"retry_after":7000}`, want: throttledFor(7)},
+		{name: "a duration in prose", status: 429, body: `Please try again in 1m3.5s. Upgrade now.`, want: throttledFor(63.5)},
+		{name: "words in prose", status: 429, body: `Expected available in 2 minutes.`, want: throttledFor(120)},
+		{
+			name: "an instant in prose", status: 429, headers: lines("Date: Fri, 02 Jan 2026 15:04:05 GMT"),
+			body: `{"error":{"message":"Retry after 2026-01-02T15:05:05.000Z"}}`, want: throttledFor(60),
+		},
+		{name: "prose of another error", status: 409, body: `Try again in 5 seconds`, want: final},
+		{name: "junk", status: 429, body: `{"retry_after":{"a":1},"retryAfter":-3}`, want: throttled},
+		{name: "418", status: 418, headers: wait, want: throttledFor(7)},
+		{name: "423", status: 423, headers: wait, want: throttledFor(7)},
+		{name: "401", status: 401, headers: wait, want: throttledFor(7)},
+		{name: "501", status: 501, headers: wait, want: after(failed, 7*time.Second)},
+		{name: "413", status: 413, headers: wait, want: final},
+		{name: "no wait", status: 409, headers: lines("Retry-After: 0"), want: final},
+		{name: "sent with every reply", status: 404, headers: lines("Retry-After: 7", "X-RateLimit-Remaining: 5"), want: final},
+	})
+}
+
+func TestDefaultJudgeKnowsWhatNoWaitCures(t *testing.T) {
+	gemini := func(violation string) string {
+		return `{"error":{"details":[{"violations":[{"quotaId":"PerMinute"},` + violation + `]},{"retryDelay":"9s"}]}}`
+	}
+	for _, body := range []string{
+		gemini(`{"quotaId":"GenerateRequestsPerDayPerProjectPerModel-FreeTier"}`),
+		gemini(`{"quotaValue":"0"}`),
+		`{"error":{"message":"Quota exceeded for metric: requests, limit: 0, model: m"}}`,
+		`{"error":{"details":[{"reason":"RATE_LIMIT_EXCEEDED","metadata":{"quota_limit":"defaultPerDayPerProject"}}]}}`,
+		`{"error":{"errors":[{"reason":"dailyLimitExceeded"}]}}`,
+		`{"title":"UsageCapExceeded"}`,
+		`{"errors":[{"error":"PUBLIC_API_BILLING_LIMIT_EXCEEDED"}]}`,
+		`[{"errorCode":"REQUEST_LIMIT_EXCEEDED","message":"TotalRequests Limit exceeded."}]`,
+	} {
+		verdict, report := exchange{status: 429, body: body, headers: lines("Retry-After: 9", "X-RateLimit-Remaining: 0")}.judge(t, providers.Generic())
+		assert.Equal(t, final, verdict, body)
+		assert.Empty(t, report.Readings, body)
+	}
+	judgeAll(t, providers.Generic(), []exchange{
+		{name: "a minute", status: 429, body: gemini(`{"quotaValue":"10"}`), want: after(throttled, 9*time.Second)},
+		{name: "a small limit", status: 429, body: `{"error":{"message":"Quota exceeded, limit: 0.5"}}`, want: throttled},
+	})
+}
+
+func gzipOf(text string) string {
+	var b strings.Builder
+	z := gzip.NewWriter(&b)
+	_, _ = io.WriteString(z, text) // a Builder does not fail
+	z.Close()
+	return b.String()
+}
+
+func BenchmarkDefaultJudge(b *testing.B) {
+	for name, body := range map[string]string{
+		"JSON": `{"error":{"code":"invalid_request","message":"The field is missing."}}`,
+		"page": "<html>" + strings.Repeat("<p>Something went wrong.</p>", 1000) + "</html>",
+	} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				resp := &http.Response{StatusCode: http.StatusTooManyRequests, Body: io.NopCloser(strings.NewReader(body))}
+				providers.DefaultJudge(resp, &quota.Report{RetryAfter: quota.Unknown})
+			}
+		})
+	}
 }

@@ -66,6 +66,10 @@ func (r *reading) addTo(report *quota.Report, reply *reply) (refill time.Duratio
 	}
 	found := quota.Reading{Name: r.name, Unit: r.unit, Limit: quota.Unknown, Reset: r.reset(reply), Window: quota.Unknown}
 	needed, hasNeeded := r.needed.number(reply)
+	if spent, ok := r.spent.number(reply); ok && hasNeeded {
+		// A call that needs 750 points and spends 40 can never use the last 710.
+		remaining = max(remaining-max(needed-spent, 0), 0)
+	}
 	if rate, ok := r.rate.number(reply); ok && rate > 0 && hasLimit && limit >= 1 {
 		timeFor := func(units float64) time.Duration {
 			const longest = 1e9 // seconds; keeps junk from overflowing

@@ -1,11 +1,13 @@
 package providers_test
 
 import (
+	"net/http"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 
 	"github.com/throttle/throttle/providers"
+	"github.com/throttle/throttle/quota"
 )
 
 const liveKey = "Authorization: Bearer sk_live_1"
@@ -93,6 +95,16 @@ func TestStripeSpecialLimits(t *testing.T) {
 	} {
 		assert.Equal(t, c.want, routeOf(t, providers.Stripe(), request(t, c.request, c.body, c.headers...)).Limits, c.request)
 	}
+}
+
+func TestStripeGETAllocatesNothing(t *testing.T) {
+	api, r := apiOf(providers.Stripe()), request(t, "GET https://api.stripe.com/v1/customers/cus_Nf3x9", "", liveKey)
+	resp, report := &http.Response{StatusCode: http.StatusOK, Request: r}, new(quota.Report)
+	assert.Zero(t, testing.AllocsPerRun(100, func() {
+		api.Scope(r)
+		api.Route(r)
+		api.Judge(resp, report)
+	}))
 }
 
 func TestStripeJudge(t *testing.T) {
