@@ -31,8 +31,9 @@ type api struct {
 func (a *api) learningConfig(c *config) learn.Config {
 	config := c.learning
 	config.FirstAlone = !a.NoQuotaHeaders
-	config.Trusted = a.Route != nil
-	config.SlowStart = config.FirstAlone && a.Route == nil && len(a.Limits)+len(c.limits)+len(c.global) == 0 && c.rateGate == nil
+	config.Trusted = a.Route != nil && !a.Partial
+	unknownLimits := a.Partial || a.Route == nil && len(a.Limits) == 0
+	config.SlowStart = config.FirstAlone && unknownLimits && len(c.limits)+len(c.global) == 0 && c.rateGate == nil
 	return config
 }
 

@@ -25,7 +25,6 @@ var catalog = []Spec{
 				Limits: []string{"gemini-requests per {body.model}", "gemini-tokens per {body.model}"},
 			},
 		},
-		NoQuotaHeaders: true,
 	},
 	{
 		Name:   "google",
@@ -74,7 +73,6 @@ var catalog = []Spec{
 			// Each service behind Graph has limits of its own.
 			{Match: []string{"/*/me/{service}/**", "/*/users/*/{service}/**", "/*/{service}/**"}, Quota: "{service}"},
 		},
-		NoQuotaHeaders: true,
 	},
 	{
 		Name:   "atlassian",

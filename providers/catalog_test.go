@@ -8,12 +8,16 @@ import (
 	"testing"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle"
 	"github.com/throttle/throttle/fakeserver"
 	"github.com/throttle/throttle/providers"
+	"github.com/throttle/throttle/quota"
+	"github.com/throttle/throttle/quota/redisstore"
 )
 
 // presetCases are the cases of one preset of the catalog.
@@ -253,12 +257,22 @@ func firstProvider(name chan<- string) func(context.Context, throttle.Event) {
 	}
 }
 
-// Their hosts were served by Generic, under which stores hold their spending.
-func TestTheCatalogKeepsGenericsScopes(t *testing.T) {
+func TestAHostThatGainsAPresetKeepsItsStoredSpending(t *testing.T) {
+	server := miniredis.RunT(t)
+	process := func(p providers.Provider) client {
+		connection := redis.NewClient(&redis.Options{Addr: server.Addr()})
+		t.Cleanup(func() { _ = connection.Close() })
+		store := redisstore.New(connection, redisstore.WithTimeout(10*time.Second))
+		return clientOf(t, p, fake(t, fakeserver.Generic{}, fakeserver.WithLatency(0)),
+			throttle.WithStore(store), throttle.WithLimits(quota.SlidingLog(2, time.Hour)), throttle.WithMaxWait(time.Minute))
+	}
+	before, now := process(providers.Generic()), process(providers.Auto())
 	for _, spec := range catalog() {
-		api := apiOf(mustBuild(t, spec))
-		r := request(t, "GET https://"+hostOf(spec)+"/bot1:a/getMe", "", "Authorization: Bearer a")
-		assert.Equal(t, providers.DefaultScope(r), api.Scope(r), spec.Name)
-		assert.Equal(t, "generic", api.StoreName, spec.Name)
+		call := func(c client) error {
+			return c.do("POST https://"+hostOf(spec)+"/bot1:a/getMe", smallPrompt, "Authorization: Bearer a").err
+		}
+		require.NoError(t, call(before), spec.Name)
+		require.NoError(t, call(now), spec.Name)
+		require.ErrorIs(t, call(now), throttle.ErrWaitTooLong, spec.Name)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"encoding/xml"
+	"errors"
 	"io"
 	"mime"
 	"mime/multipart"
@@ -112,7 +113,7 @@ func parseXML(document string) (texts xmlTexts) {
 	var path string
 	for decoder := xml.NewDecoder(strings.NewReader(document)); len(path) <= maxPath; {
 		token, err := decoder.Token()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return texts
 		} else if err != nil {
 			break

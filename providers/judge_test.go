@@ -126,7 +126,7 @@ func gzipOf(text string) string {
 	var b strings.Builder
 	z := gzip.NewWriter(&b)
 	_, _ = io.WriteString(z, text) // a Builder does not fail
-	z.Close()
+	_ = z.Close()
 	return b.String()
 }
 

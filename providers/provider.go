@@ -39,6 +39,10 @@ type API struct {
 	// NoQuotaHeaders says that successful replies report no quota, so the first
 	// call need not go alone to find out.
 	NoQuotaHeaders bool
+	// Partial says that Route and Limits tell only a part of how the API counts. As for
+	// an API without Route, calls then start a few at a time, and what headers
+	// suggest is put to the test. A [Spec] with routes is partial.
+	Partial bool
 	// FreeNotModified says that a 304 to a request with a credential is not charged
 	// to the quotas that replies report. It still counts against Limits with a figure.
 	FreeNotModified bool

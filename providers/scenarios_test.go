@@ -50,6 +50,16 @@ func TestThrottlingCodesOnAnyHost(t *testing.T) {
 	}
 }
 
+func TestAPresetWithoutFiguresStartsAsGentlyAsGeneric(t *testing.T) {
+	for _, url := range lines("api.notion.com/v1/pages", "graph.microsoft.com/v1.0/sites", "generativelanguage.googleapis.com/v1/models/m:predict") {
+		scenario(t, url, func(t *testing.T) {
+			server := refusing(t, fakeserver.TokenBucket(3, time.Second, 10), 429, "", "Retry-After: {wait}")
+			autoClient(t, server).repeat(200, 200, "POST https://"+url, "{}")
+			assert.Less(t, server.Counts().Refused, 40)
+		})
+	}
+}
+
 func TestNothingIsSentBeforeAWaitEnds(t *testing.T) {
 	const wait = 43 * time.Second
 	header := lines("Retry-After: 43")

@@ -42,6 +42,7 @@ func (s Spec) build(code func() API) (API, error) {
 		inherited = api.Limits // the code's Route says where they apply
 	}
 	api.Scope = b.scope(s.Scope, api.Scope)
+	api.Partial = api.Partial || api.Route == nil && len(s.Routes) > 0
 	api.Route = b.router(s.Routes, &api, inherited)
 	api.Judge = b.judge(s.Rules, s.Readings, &api)
 	return api, b.err
