@@ -152,7 +152,9 @@ func (c *candidates) nominate(s *sample, window int64) {
 		}
 	}
 	fresh = slices.DeleteFunc(fresh, func(m model) bool { return !m.fits(&c.history, s) })
-	c.periodic = append(slices.DeleteFunc(c.periodic, func(m model) bool { return !isA[*slidingCounter](m) }), fresh...)
+	c.periodic = append(slices.DeleteFunc(c.periodic, func(m model) bool {
+		return !isA[*slidingCounter](m) && (troubled || !isA[*fixedWindow](m))
+	}), fresh...)
 	if c.bucket == nil {
 		c.bucket = &bucket{born: s.call.lo}
 	}
@@ -198,14 +200,20 @@ func (c *candidates) periods(window int64) (ofCalls, ofResets []int64) {
 		return nil, nil
 	case window > 0:
 		return []int64{window}, []int64{window}
-	case !c.resets.stated || !c.resets.varied && c.resetFailed && c.bucket != nil && c.bucket.interval > 0:
-		return nil, nil // a reset that never varies, and has failed, says nothing
+	case !c.resets.stated || c.resetSaysNothing():
+		return nil, nil
 	case !c.resets.varied:
 		ofResets = []int64{c.period()}
 	case c.resets.turns > 0:
 		ofResets = wholeSeconds(c.resets.step())
 	}
 	return wholeSeconds(c.resets.opener), ofResets
+}
+
+// resetSaysNothing reports whether the reset is a constant that has failed, while
+// a bucket explains the readings. A constant 0 is a window of a second, rounded down.
+func (c *candidates) resetSaysNothing() bool {
+	return !c.resets.varied && c.resets.last > 0 && c.resetFailed && c.bucket != nil && c.bucket.interval > 0
 }
 
 // wholeSeconds returns the longest few that lie in a span.

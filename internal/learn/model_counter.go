@@ -23,6 +23,9 @@ func newSlidingCounter(h *history, period int64, slack float64) *slidingCounter 
 }
 
 func (m *slidingCounter) fits(h *history, s *sample) bool {
+	if h.ledger.typical > m.period {
+		return false // replies come too late to tell each call's window
+	}
 	if !s.current {
 		return true
 	}

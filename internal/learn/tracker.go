@@ -92,7 +92,7 @@ func (t *tracker) observe(e *ending, r *quota.Reading) {
 	first, stated := t.seq == 0, newStatement(span{e.call.sent, e.now}, r, e.report)
 	t.seq, t.outrun = e.seq, false
 	if !first && t.isCopy(r, stated) {
-		t.abandon(e.call)
+		t.endUnread(e.now, e.call)
 		return
 	}
 	t.resize(r)
@@ -250,6 +250,14 @@ func (t *tracker) abandon(call Ticket) {
 	}
 }
 
+// endUnread notes a call that brought no reading, but may have been counted.
+func (t *tracker) endUnread(now int64, call Ticket) {
+	t.endProbe(call)
+	if t.models != nil {
+		t.models.ledger.finish(now, call)
+	}
+}
+
 func (t *tracker) endProbe(call Ticket) {
 	if t.probes > 0 && call.sent >= t.probeAt {
 		t.probes--
@@ -263,10 +271,7 @@ func (t *tracker) unreported(now int64, call Ticket, outcome Outcome) bool {
 		t.abandon(call)
 		return true
 	}
-	t.endProbe(call)
-	if t.models != nil {
-		t.models.ledger.finish(now, call)
-	}
+	t.endUnread(now, call)
 	if outcome == Accepted && call.sent >= t.resetAt {
 		return false // the server reports it only now and then
 	}
