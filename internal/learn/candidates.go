@@ -32,8 +32,9 @@ type candidates struct {
 	periodic []model
 	bucket   *bucket // nil once refuted
 
-	scarceAt            int64 // when the quota last ran low
-	turns               int   // of the resets, at the last reading
+	latest              sample // kept here to spare each reading an allocation
+	scarceAt            int64  // when the quota last ran low
+	turns               int    // of the resets, at the last reading
 	revivedAt, reviveAt int64
 	revivals            int
 	refused             bool // since the last revival
@@ -80,7 +81,12 @@ func (c *candidates) observe(call Ticket, s *sample, window int64) {
 	c.ledger.note(call, s)
 	c.untried = c.untried && (c.trialAt == 0 || call.sent < c.trialAt)
 	s.since = c.ledger.countingSince(s)
+	had := len(c.periodic) > 0
 	c.periodic = slices.DeleteFunc(c.periodic, func(m model) bool { return !m.fits(&c.history, s) })
+	wipedOut := had && len(c.periodic) == 0
+	if wipedOut { // start afresh, unless we just have
+		c.reviveAt = min(c.reviveAt, c.revivedAt+2*c.period())
+	}
 	if c.bucket != nil && !c.bucket.fits(&c.history, s) {
 		c.bucket = nil
 	}
@@ -90,9 +96,9 @@ func (c *candidates) observe(call Ticket, s *sample, window int64) {
 		}
 		c.refused, c.reviveAt = true, min(c.reviveAt, c.revivedAt+c.period()*(1<<c.ledger.caution-2))
 	}
-	if c.resets.turns != c.turns || !c.resets.stated || c.slow() {
+	if c.resets.turns != c.turns || !c.resets.stated || c.slow() || wipedOut && s.opens() {
 		c.turns = c.resets.turns
-		c.nominate(s, window)
+		c.nominate(s, window, wipedOut)
 	}
 	c.ledger.record(call, s)
 }
@@ -109,7 +115,7 @@ func (c *candidates) paces() bool {
 // nominate adds the models that fit the reading. That is repeated now and then,
 // because the right one may have been refuted by a stray reading, and one with too
 // long a period is never contradicted by calls that keep to it.
-func (c *candidates) nominate(s *sample, window int64) {
+func (c *candidates) nominate(s *sample, window int64, wipedOut bool) {
 	now, first := s.call.hi, c.revivals == 0
 	if now < c.reviveAt {
 		return
@@ -117,7 +123,7 @@ func (c *candidates) nominate(s *sample, window int64) {
 	if !first && !c.refused {
 		c.ledger.caution = max(c.ledger.caution-1, 0)
 	}
-	troubled := first || c.refused || len(c.periodic) == 0 && (c.bucket == nil || !c.bucket.sooner)
+	troubled := first || wipedOut || c.refused || len(c.periodic) == 0 && (c.bucket == nil || !c.bucket.sooner)
 	c.revivals = min(c.revivals+1, maxRevivals)
 	c.revivedAt, c.reviveAt, c.refused = now, now+max(c.period(), window)<<c.revivals, false
 
@@ -183,7 +189,7 @@ func (c *candidates) exact() bool { return c.resets.precise && !c.resetFailed }
 func (c *candidates) mayBeCounter(s *sample, period int64) bool {
 	w := c.resets
 	noTrace := s.used <= w.calls+s.inFlight && w.before(period) > c.size/2
-	return w.turns > 0 && (w.instants || period >= distinctWindows) && c.ledger.typical < period*3/4 && !noTrace
+	return w.tellsApart(period) && c.ledger.typical < period*3/4 && !noTrace
 }
 
 func isA[M model](m model) bool {

@@ -101,6 +101,13 @@ func saying(name, value string) dialect {
 	return func(h http.Header, _, _ time.Duration) { h.Set(name, value) }
 }
 
+func both(a, b dialect) dialect {
+	return func(h http.Header, now, reset time.Duration) {
+		a(h, now, reset)
+		b(h, now, reset)
+	}
+}
+
 var (
 	secondsUp, secondsDown = secondsFromNow(math.Ceil), secondsFromNow(math.Floor)
 	unixUp, unixDown       = unixTime(math.Ceil), unixTime(math.Floor)

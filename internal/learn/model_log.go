@@ -22,6 +22,6 @@ func (m *slidingLog) describe(size int64) string {
 // opensWindow reports whether a call that found the quota unused could have begun
 // a period of the given length.
 func opensWindow(h *history, s *sample, period int64) bool {
-	tooSoon := s.current && h.resets.turns > 0 && h.resets.step().hi < period
+	tooSoon := s.current && h.resets.tellsApart(period) && h.resets.step().hi < period
 	return !tooSoon && s.reset.meets(s.call.add(period))
 }

@@ -141,10 +141,15 @@ func (w *resets) local(instant int64) span {
 // step is the time from the end of the window before to that of the latest.
 func (w *resets) step() span { return span{w.window.lo - w.previous.hi, w.window.hi - w.previous.lo} }
 
+// tellsApart reports whether two windows of such a period have been told apart.
+func (w *resets) tellsApart(period int64) bool {
+	return w.turns > 0 && (w.instants || period >= distinctWindows)
+}
+
 // onGrid reports whether the last two windows may end whole periods apart.
 func (w *resets) onGrid(period int64) bool {
 	step := w.step()
-	return w.turns == 0 || step.hi/period*period >= max(step.lo, 1)
+	return !w.tellsApart(period) || step.hi/period*period >= max(step.lo, 1)
 }
 
 // before is our calls in the period before the latest window.

@@ -26,6 +26,7 @@ type timeline struct {
 	penalty   bool // a refusal asks for a whole period's wait
 
 	periods int           // the backlog is so many periods' quota, and half of one
+	exactly bool          // without that half
 	workers int           // 50 unless set
 	trip    time.Duration // one way, within 50 %; 20 ms unless set
 	work    time.Duration // between counting a call and replying
@@ -38,6 +39,7 @@ type outcome struct {
 	pace     float64 // against a client that knows when there is room
 	refused  int
 	calls    int
+	quota    learn.Quota
 	believed string // of the quota, at the end
 }
 
@@ -67,11 +69,15 @@ func (tl timeline) play() outcome {
 	p.Learner = learn.New(&tl.config)
 	start := 1000*time.Hour + time.Duration(p.random.Int64N(int64(tl.period)))
 	calls := tl.n*tl.periods + tl.n/2
+	if tl.exactly {
+		calls = tl.n * tl.periods
+	}
 	ideal := tl.ideal(start, calls)
 	for p.now = start; p.served < calls && p.now < start+20*ideal; {
 		p.step(min(calls-p.served, tl.workers))
 	}
 	o := outcome{pace: float64(ideal) / float64(p.now-start-tl.work-tl.spread), refused: p.refused, calls: calls}
+	p.Quotas(int64(p.now), func(q learn.Quota) { o.quota = q })
 	for _, b := range p.Beliefs(int64(p.now)) {
 		if b.Kind == learn.KindQuota {
 			o.believed = b.What

@@ -46,7 +46,8 @@ func (t *tracker) test(e *ending, r *quota.Reading, stated statement, resetFaile
 	if scarce {
 		t.models.scarceAt = e.now
 	}
-	s := &sample{
+	s := &t.models.latest
+	*s = sample{
 		call: stated.call, refused: e.refused, used: used,
 		overlapped: e.overlapped, inFlight: e.flight.Calls, served: e.served,
 		stated: r.Reset, shortest: t.resets.shortestPeriod(), reset: reset, current: current,
