@@ -17,6 +17,9 @@ const (
 	maxRevivals = 6
 	// freeLooks come in quick succession, and later ones twice as far apart each.
 	freeLooks = 8
+	// gridPatience is for how many periods a fixed window is spared looks. One that
+	// lands in the next window would add a period to a batch of whole windows.
+	gridPatience = 5
 	// maxGrace keeps an hourly quota within the longest stall.
 	maxGrace = int64(4 * time.Minute)
 	// distinctWindows is the shortest period at which resets in whole seconds from
@@ -40,8 +43,8 @@ type candidates struct {
 	refused             bool // since the last revival
 
 	// The first time that new models promise more than the reading, one call tries.
-	untried bool
-	trialAt int64
+	untried              bool
+	nominatedAt, trialAt int64
 
 	// A look is the last unit, kept back and spent when some model expects more. It
 	// cannot be refused, and its reading shows which model was right.
@@ -80,7 +83,7 @@ func (c *candidates) probeIsCheap() bool { return c.ledger.quickest < c.period()
 func (c *candidates) observe(call Ticket, s *sample, window int64) {
 	c.ledger.note(call, s)
 	c.untried = c.untried && (c.trialAt == 0 || call.sent < c.trialAt)
-	s.since = c.ledger.countingSince(s)
+	c.ledger.place(s)
 	had := len(c.periodic) > 0
 	c.periodic = slices.DeleteFunc(c.periodic, func(m model) bool { return !m.fits(&c.history, s) })
 	wipedOut := had && len(c.periodic) == 0
@@ -138,7 +141,7 @@ func (c *candidates) nominate(s *sample, window int64, wipedOut bool) {
 		ofCalls = nil
 	}
 	if len(c.periodic) == 0 {
-		c.untried, c.trialAt = true, 0
+		c.untried, c.trialAt, c.nominatedAt = true, 0, now
 		c.ledger.doubtedAt = now // calls that are out did not go by these models
 	}
 	var fresh []model
@@ -267,7 +270,7 @@ func (c *candidates) hopes(now, n, before int64) span {
 // lookTime returns until when to keep back the last unit, of which a call needs n.
 // The last hope is tried first: if it fails, so do all the earlier ones.
 func (c *candidates) lookTime(now, n int64) int64 {
-	if !c.waited || now < c.lookAt || n >= c.size || c.onGrid() {
+	if !c.waited || now < c.lookAt || n >= c.size || c.onGrid() && now < c.nominatedAt+gridPatience*c.period() {
 		return 0
 	}
 	sure, cautious := c.promise(now, n+1)

@@ -20,12 +20,13 @@ const (
 // ledger is our own latest calls on one quota, in the order of their sending.
 // Older ones are merged into the first entry.
 type ledger struct {
-	entries   []entry
-	typical   int64 // a recent round trip, smoothed
-	quickest  int64 // the shortest round trip
-	openedAt  int64 // the last reply to a call that found the quota unused
-	doubtedAt int64 // calls that left before this say nothing of caution
-	caution   int   // how often arrival has proved too hopeful
+	entries     []entry
+	typical     int64 // a recent round trip, smoothed
+	quickest    int64 // the shortest round trip
+	openedAt    int64 // the last reply to a call that found the quota unused
+	openedUntil int64 // its reset, if that was an instant
+	doubtedAt   int64 // calls that left before this say nothing of caution
+	caution     int   // how often arrival has proved too hopeful
 }
 
 // entry is one call, or several that followed each other.
@@ -142,6 +143,21 @@ func (l *ledger) inFlightBy(at int64) (n int64) {
 	return n
 }
 
+// place fills in how a reading stands to our earlier calls.
+func (l *ledger) place(s *sample) {
+	s.since = l.countingSince(s)
+	s.began, s.apart = s.since, farAhead
+	switch {
+	case s.opens() && s.instant != 0:
+		if l.openedUntil != 0 {
+			s.apart = max(s.instant-l.openedUntil, l.openedUntil-s.instant)
+		}
+		l.openedUntil = s.instant
+	case !s.opens() && s.inFlight == 0 && l.openedAt != 0:
+		s.began.hi = min(s.began.hi, l.openedAt)
+	}
+}
+
 // countingSince returns from when a server must have been counting our calls to
 // arrive at a reading. The ledger must not hold a refused call.
 func (l *ledger) countingSince(s *sample) span {
@@ -155,7 +171,7 @@ func (l *ledger) countingSince(s *sample) span {
 		}
 		if earlier := e.inFlight == 0 && e.replied <= s.call.lo && e.sent.hi < s.call.lo; earlier && !s.refused {
 			if sure += e.calls; sure >= s.used {
-				since.lo = max(since.lo, e.sent.lo)
+				since.lo = max(since.lo, e.sent.lo+1)
 			}
 		}
 	}

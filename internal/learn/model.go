@@ -54,10 +54,21 @@ type sample struct {
 	// since is from when the server must have been counting to arrive at used. It
 	// is empty if our own calls cannot explain so many.
 	since span
+	// began is the same for a window, whose first call must have found it unused.
+	began span
+
+	instant int64 // the reset on the server's clock, if it was stated so
+	apart   int64 // if it opens: from that to the same of the last call that did, or farAhead
 }
 
 // opens reports whether the call found the quota unused.
 func (s *sample) opens() bool { return s.used == 1 && !s.refused }
+
+// canOpen reports whether a call that found the quota unused could have begun a
+// period of the given length.
+func (s *sample) canOpen(period int64) bool {
+	return period <= s.apart && s.reset.meets(s.call.add(period))
+}
 
 // span is a range of times, with both ends.
 type span struct{ lo, hi int64 }

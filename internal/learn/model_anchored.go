@@ -13,9 +13,9 @@ func newAnchoredWindow(period int64) *anchoredWindow {
 }
 
 func (m *anchoredWindow) fits(h *history, s *sample) bool {
-	start := s.since.meet(s.reset.add(-m.period)).meet(span{s.call.lo - m.period + 1, s.call.hi})
+	start := s.began.meet(s.reset.add(-m.period)).meet(span{s.call.lo - m.period + 1, s.call.hi})
 	if s.opens() {
-		if !opensWindow(h, s, m.period) {
+		if !s.canOpen(m.period) {
 			return false
 		}
 		start = start.meet(s.call)

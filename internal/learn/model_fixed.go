@@ -9,7 +9,7 @@ type fixedWindow struct {
 func newFixedWindow(period int64) *fixedWindow { return &fixedWindow{period, anyTime} }
 
 func (m *fixedWindow) fits(h *history, s *sample) bool {
-	end := s.since.add(m.period).meet(s.reset).meet(span{s.call.lo + 1, s.call.hi + m.period})
+	end := s.began.add(m.period).meet(s.reset).meet(span{s.call.lo + 1, s.call.hi + m.period})
 	if end = m.align(end); end.empty() || !h.resets.onGrid(m.period) {
 		return false
 	}

@@ -4,8 +4,8 @@ package learn
 // after it was spent. Its reset may be that of the oldest call or of the newest.
 type slidingLog struct{ period int64 }
 
-func (m *slidingLog) fits(h *history, s *sample) bool {
-	if s.opens() && !opensWindow(h, s, m.period) {
+func (m *slidingLog) fits(_ *history, s *sample) bool {
+	if s.opens() && !s.canOpen(m.period) {
 		return false
 	}
 	return m.period >= s.shortest && s.since.meets(s.call.add(-m.period)) && s.since.hi > s.call.lo-m.period
@@ -17,11 +17,4 @@ func (m *slidingLog) promise(h *history, _, n int64) (promise, bool) {
 
 func (m *slidingLog) describe(size int64) string {
 	return describeWindow("sliding log", size, m.period)
-}
-
-// opensWindow reports whether a call that found the quota unused could have begun
-// a period of the given length.
-func opensWindow(h *history, s *sample, period int64) bool {
-	tooSoon := s.current && h.resets.tellsApart(period) && h.resets.step().hi < period
-	return !tooSoon && s.reset.meets(s.call.add(period))
 }

@@ -50,7 +50,7 @@ func (t *tracker) test(e *ending, r *quota.Reading, stated statement, resetFaile
 	*s = sample{
 		call: stated.call, refused: e.refused, used: used,
 		overlapped: e.overlapped, inFlight: e.flight.Calls, served: e.served,
-		stated: r.Reset, shortest: t.resets.shortestPeriod(), reset: reset, current: current,
+		stated: r.Reset, shortest: t.resets.shortestPeriod(), reset: reset, current: current, instant: stated.instant,
 	}
 	if t.rate > 0 {
 		t.models.ledger.note(e.call, s)
