@@ -192,7 +192,7 @@ func (r *rate) hopeFailed() bool {
 // after returns the rate that follows an episode, which ends with the call at next.
 func (r rate) after(e *episode, next mark) rate {
 	m, h := r.measure(e, next), &r.history
-	surprise := m.dry > max(longDry, 4*h.lastDry) && m.likely < r.base/deepestFall
+	surprise := m.dry > max(longDry, 4*h.lastDry) && (m.likely < r.base/deepestFall || m.dry > briskPause)
 	h.outage, h.lastDry = surprise, m.dry
 	h.spell.add(m, e.refusals)
 	if surprise { // one long dry time may have been an outage; a second is a limit

@@ -176,7 +176,7 @@ func (in *inferred) refused(f *refusal) conclusion {
 	x := in.needHolds()
 	c := x.refused(f, &in.traffic)
 	c.erratic = x.noise.erratic(f.now)
-	if x.cap.limit > 0 && c.ready {
+	if x.cap.limit > 0 && c.ready || !c.refusal {
 		in.ramp.open()
 	}
 	if x.episode.cut == f.order || !c.refusal {
