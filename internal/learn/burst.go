@@ -7,9 +7,6 @@ const (
 	// markSpacing is how far apart a run's marks are, in bursts. Four then reach
 	// back more than two bursts, which outlasts a window.
 	markSpacing = 0.75
-	// leastExcess is the part of a burst by which calls must exceed it to prove a
-	// rate. With less, a small error in the burst is a large one in the rate.
-	leastExcess = 0.3
 )
 
 // burst is how many calls the server takes at once.
@@ -38,7 +35,7 @@ func newRun(first mark) run { return run{marks: [5]mark{first, first, first, fir
 // add notes a call, for a bucket of the given depth.
 func (r *run) add(m mark, depth float64) {
 	for _, from := range r.marks {
-		if earned := float64(m.calls-from.calls) + 1 - depth; earned >= leastExcess*depth && m.at > from.at {
+		if earned := float64(m.calls-from.calls) + 1 - depth; m.at > from.at {
 			r.proven = max(r.proven, earned/seconds(m.at-from.at))
 		}
 	}

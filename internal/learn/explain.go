@@ -45,6 +45,7 @@ func (x *explanations) start(t *Ticket, h *traffic, held bool) {
 		if e.resumed = t.sent; x.byRate {
 			x.rate, held, x.noise.excess = x.rateAfter(t.mark()), false, 0
 			h.restart(t.mark())
+			h.peak = 0
 		}
 	}
 	if x.rate.pace == 0 {
@@ -118,9 +119,6 @@ func (x *explanations) oldNews() conclusion {
 	if e.refusals > 0 {
 		e.refusals++
 	}
-	if x.byRate && e.resumed != 0 {
-		x.rate.discount()
-	}
 	return conclusion{refusal: true, ready: x.ready()}
 }
 
@@ -132,7 +130,7 @@ func (x *explanations) beginEpisode(f *refusal, h *traffic) bool {
 		x.rate = rate{}
 	}
 	x.episode = episode{first: f.mark(), pacing: f.pacing, recent: h.recent, lastSent: h.lastSent}
-	x.before, x.byRate, h.peak = x.rate, false, 0
+	x.before, x.byRate = x.rate, false
 	return futile
 }
 
@@ -188,7 +186,7 @@ func (x *explanations) pause(f *refusal, served bool) time.Duration {
 	// next call within a gap, and loses nothing while the other refusals come in.
 	b := &x.before
 	gap := gapOf(max(b.base, e.pacing.proven))
-	first, least := gap/2, gap/2
+	first := gap / 2
 	if b.deep() && gap < briskPause {
 		first = max(gap*3/2, min(x.refusalTime, firstPause))
 	}
@@ -196,10 +194,7 @@ func (x *explanations) pause(f *refusal, served bool) time.Duration {
 	if float64(e.first.calls-b.dry.calls) <= 2*b.burst.calls {
 		first = max(first, min(b.history.lastDry/3, longestPause))
 	}
-	if e.tries > 0 {
-		least = max(least, firstPause/4)
-	}
-	return e.nextPause(f.now, max(first, strayPause), least)
+	return e.nextPause(f.now, max(first, strayPause), gap/2)
 }
 
 // retract takes back what the refusals since the last success have taught.

@@ -66,10 +66,10 @@ func slowReplies(b *batch) {
 }
 
 func rateDrops(b *batch) time.Duration {
-	n := b.count(3, 20)
-	high, low := oneEvery(time.Second/time.Duration(5*n), float64(5*n)), oneEvery(time.Second/time.Duration(n), float64(n))
-	b.rule, b.calls, b.workers = high.until(15*time.Second, low.until(35*time.Second, high)), 250*n, b.count(16, 40)
-	return 63 * time.Second
+	n, times := b.count(3, 20), b.count(3, 12)
+	high, low := oneEvery(time.Second/time.Duration(times*n), float64(times*n)), oneEvery(time.Second/time.Duration(n), float64(n))
+	b.rule, b.calls, b.workers = high.until(15*time.Second, low.until(35*time.Second, high)), 50*times*n, b.count(16, 40)
+	return 69*time.Second - 20*time.Second/time.Duration(times)
 }
 
 func slowLimit(n int, period time.Duration) kindOfBatch {
@@ -106,30 +106,30 @@ func TestRefusalsAloneLeadToTheLimit(t *testing.T) {
 		kind          kindOfBatch
 		refused, pace float64 // in percent, on average
 	}{
-		{"no burst", bucketOf(1, 1), 99, 0},
-		{"no burst, 503", bucketOf(1, 1).with(bare503).with(longBatch), 99, 0},
-		{"no burst, jitter", bucketOf(1, 1).with(muchJitter), 99, 0},
-		{"no burst, slow replies", bucketOf(1, 1).with(slowReplies), 99, 0},
-		{"no burst, whole seconds", bucketOf(1, 1).with(wholeSeconds), 99, 0},
-		{"a little burst, exact waits", bucketOf(1.2, 2).with(exactWaits), 99, 0},
-		{"a bucket", bucketOf(3, 60), 99, 0},
-		{"a bucket, slow replies", bucketOf(3, 60).with(slowReplies), 99, 0},
-		{"a bucket, whole seconds", bucketOf(3, 60).with(wholeSeconds), 99, 0},
-		{"a rate that drops and returns", rateDrops, 99, 0},
-		{"a short window", windowOf(time.Second, 2*time.Second), 99, 0},
-		{"a short window, whole seconds", windowOf(time.Second, 2*time.Second).with(wholeSeconds), 99, 0},
-		{"a long window", windowOf(3*time.Second, time.Minute), 99, 0},
-		{"a long window, whole seconds", windowOf(3*time.Second, time.Minute).with(wholeSeconds), 99, 0},
-		{"10 a minute", slowLimit(10, time.Minute), 99, 0},
-		{"5 an hour", slowLimit(5, time.Hour), 999, 0},
-		{"a block", blocks, 99, 0},
-		{"a cap, quick calls", capWith(20*time.Millisecond, time.Second), 99, 0},
-		{"a cap, slow calls, 503", capWith(time.Second, 2*time.Minute).with(bare503), 99, 0},
-		{"a cap, whole seconds", capWith(250*time.Millisecond, time.Second).with(wholeSeconds), 99, 0},
-		{"a cap that the server names", capWith(250*time.Millisecond, time.Second).with(saysTooMany), 99, 0},
-		{"rare noise", noiseOf(0.002, 0.02).with(bare503), 99, 0},
-		{"some noise", noiseOf(0.02, 0.1), 99, 0},
-		{"much noise", noiseOf(0.2, 0.5), 999, 0},
+		{"no burst", bucketOf(1, 1), 2.4, 88.5},
+		{"no burst, 503", bucketOf(1, 1).with(bare503).with(longBatch), 1.8, 92},
+		{"no burst, jitter", bucketOf(1, 1).with(muchJitter), 2.4, 82.5},
+		{"no burst, slow replies", bucketOf(1, 1).with(slowReplies), 3.1, 86.5},
+		{"no burst, whole seconds", bucketOf(1, 1).with(wholeSeconds), 1, 80},
+		{"a little burst, exact waits", bucketOf(1.2, 2).with(exactWaits), 2.6, 95.5},
+		{"a bucket", bucketOf(3, 60), 3.7, 97.5},
+		{"a bucket, slow replies", bucketOf(3, 60).with(slowReplies), 2.9, 95.5},
+		{"a bucket, whole seconds", bucketOf(3, 60).with(wholeSeconds), 2.8, 88.5},
+		{"a rate that drops and returns", rateDrops, 3.2, 92.5},
+		{"a short window", windowOf(time.Second, 2*time.Second), 4.6, 89},
+		{"a short window, whole seconds", windowOf(time.Second, 2*time.Second).with(wholeSeconds), 3.5, 86},
+		{"a long window", windowOf(3*time.Second, time.Minute), 6.1, 89},
+		{"a long window, whole seconds", windowOf(3*time.Second, time.Minute).with(wholeSeconds), 4, 94},
+		{"10 a minute", slowLimit(10, time.Minute), 29, 86.5},
+		{"5 an hour", slowLimit(5, time.Hour), 143, 85},
+		{"a block", blocks, 3.6, 34.5},
+		{"a cap, quick calls", capWith(20*time.Millisecond, time.Second), 3.1, 92.5},
+		{"a cap, slow calls, 503", capWith(time.Second, 2*time.Minute).with(bare503), 3.9, 96},
+		{"a cap, whole seconds", capWith(250*time.Millisecond, time.Second).with(wholeSeconds), 1.4, 87},
+		{"a cap that the server names", capWith(250*time.Millisecond, time.Second).with(saysTooMany), 3, 92.5},
+		{"rare noise", noiseOf(0.002, 0.02).with(bare503), 1, 94},
+		{"some noise", noiseOf(0.02, 0.1), 6.4, 69},
+		{"much noise", noiseOf(0.2, 0.5), 59, 36},
 	} {
 		t.Run(row.name, func(t *testing.T) {
 			t.Parallel()

@@ -78,14 +78,6 @@ func (r *rate) start(m mark, held bool, silence int64) pacing {
 	return p
 }
 
-// discount takes out a refused call that left before the run began.
-func (r *rate) discount() {
-	r.dry.calls--
-	for i := range r.run.marks {
-		r.run.marks[i].calls--
-	}
-}
-
 // trialTime is how long a step must hold before the next.
 func (r *rate) trialTime() int64 {
 	bursts := bucketTrial

@@ -34,7 +34,7 @@ const (
 	longestStay = 100 * second
 	// trialsPerStay makes trials longer where refusals are dear.
 	trialsPerStay = 16
-	// The first step of a climb: at least, after a rough measurement, and at most.
+	// The first step of a climb: at least, after a long dry time, and at most.
 	finestStep, roughStep, coarsestStep = 0.025, 0.1, 0.5
 
 	// A refusal at under futileShare of a rate just delivered, after more than
@@ -58,11 +58,10 @@ type rateHistory struct {
 	peak    float64 // the best rate of late
 	misses  int     // refusals in a row at the base
 
-	// The last climb, the call that ended it and the base before it. With hoped, the
-	// present base rests on that climb's proven rate.
+	// The last climb, and the call that ended it. With hoped, the present base rests
+	// on that climb's proven rate.
 	climb   run
 	refused mark
-	held    float64
 	hoped   bool
 
 	spell spell
@@ -158,20 +157,15 @@ func (r *rate) measure(e *episode, next mark) measurement {
 	}
 	if e.rounded() {
 		m.waste = second
-	} else if r.deep() && e.tries == 0 {
-		m.waste = 0 // the bucket saved it
 	}
 	if (m.climbed || h.rough) && e.tries > 1 && seconds(e.last-e.first.at)*m.mean > 1 {
 		h.window = true
-	} else if !m.climbed && e.tries == 0 && e.floor == 0 && r.hopeFailed() {
-		h.window = false // it was a bucket's savings that made the climb hold
 	}
 
 	// The mean is too low if the server had more to give than it could save: during
 	// a climb, a rounded wait or a block. It is right if it never had.
 	keptDry := !m.climbed && !e.rounded() && e.tries < 2 && (h.misses > 0 || e.refusals > 2 || e.floor > 0)
-	oneBurst := m.dry > longDry && float64(m.accepted) <= 2*r.burst.calls
-	if m.likely = m.mean; !keptDry && !oneBurst {
+	if m.likely = m.mean; !keptDry {
 		m.likely = max(m.mean, e.pacing.proven)
 	}
 	if r.deep() && h.window {
@@ -182,11 +176,6 @@ func (r *rate) measure(e *episode, next mark) measurement {
 	}
 	m.likely = min(m.likely, e.pacing.pace)
 	return m
-}
-
-// hopeFailed reports whether a refusal at the base is the first since it was raised.
-func (r *rate) hopeFailed() bool {
-	return r.history.misses == 0 && r.base > (1+leastMargin)*r.history.held
 }
 
 // after returns the rate that follows an episode, which ends with the call at next.
@@ -209,14 +198,13 @@ func (r rate) after(e *episode, next mark) rate {
 	// The first guess takes a burst to be a second's worth, if the wait was a second.
 	longerWindow := h.rough && r.deep() && e.floor == second && float64(m.accepted) <= (1+firstCut)*r.burst.calls
 	var base float64
-	rough := false
 	switch {
 	case longerWindow:
 		base = m.mean * (1 + firstCut)
 	case m.climbed:
 		base = r.raise(e, m, margin)
 	default:
-		base, rough = r.lower(e, m, margin)
+		base = r.lower(e, m, margin)
 	}
 	if m.accepted >= stayFactor {
 		const peakMemory = 0.9 // of each long run, so that a lasting drop is accepted
@@ -225,7 +213,7 @@ func (r rate) after(e *episode, next mark) rate {
 	if e.floor == 0 { // our own pauses made the dry time as long as it was
 		base = max(base, r.base/math.Pow(deepestFall, float64(e.tries+1)))
 	}
-	base, h.rough = max(base, minRate), rough
+	base, h.rough = max(base, minRate), false
 	r.plan(e, m, base, margin, next.at)
 	r.begin(base, next, e.dryUntil())
 	return r
@@ -234,40 +222,23 @@ func (r rate) after(e *episode, next mark) rate {
 // raise returns the base after a step was refused. It is no lower than one that held.
 func (r *rate) raise(e *episode, m measurement, margin float64) float64 {
 	h := &r.history
-	h.misses, h.held = 0, 0
+	h.misses = 0
+	held := 0.0
 	if !h.rough || r.deep() && e.floor > 0 && m.dry <= longDry {
-		h.held = r.base
+		held = r.base
 	}
 	h.climb, h.refused, h.hoped = r.run, e.first, e.pacing.proven > (1+firstCut)*m.mean
-	if e.pacing.proven < r.base {
-		const fading = 0.9 // of a depth that keeps climbs from proving anything
-		r.burst.least *= fading
-	}
-	return max(m.likely*(1-margin), h.held*(1-margin/2))
+	return max(m.likely*(1-margin), held*(1-margin/2))
 }
 
-// lower returns the base after it was itself refused, and whether that is rough.
-func (r *rate) lower(e *episode, m measurement, margin float64) (base float64, rough bool) {
-	h, likely := &r.history, m.likely*(1-margin)
-	cut := e.pacing.pace * (1 - min(math.Ldexp(firstCut, h.misses), 0.5))
-	switch {
-	case r.deep() && e.floor == second: // it was dry for any time up to the second
-		base = min(cut, math.Sqrt(m.likely*e.pacing.pace))
-	case h.rough || e.tries > 1 || e.floor > second:
-		base = min(cut, likely)
-		rough = m.accepted < fewCalls || base < r.base/deepestFall
-	case !r.deep() && (e.rounded() || e.floor == 0 && h.misses == 0 && e.refusals <= 2): // jitter
-		base = cut
-	case m.accepted >= longRun && h.misses > 0:
-		base = min(cut, likely)
-	case m.accepted >= fewCalls || e.floor > 0:
-		base = likely
-	default:
-		base = min(cut, likely)
-	}
-
-	if h.hoped && h.misses == 0 && e.tries == 0 {
-		base = max(base, min(h.held, cut))
+// lower returns the base after it was itself refused.
+func (r *rate) lower(e *episode, m measurement, margin float64) float64 {
+	h := &r.history
+	base := e.pacing.pace * (1 - min(math.Ldexp(firstCut, h.misses), 0.5))
+	// Without a burst, jitter refuses a call now and then, and a short run says little.
+	jitter := !r.deep() && (e.rounded() || e.floor == 0 && h.misses == 0 && e.refusals <= 2)
+	if !jitter || h.rough || e.tries > 1 || e.floor > second {
+		base = min(base, m.likely*(1-margin))
 	}
 	if h.hoped && h.misses < 2 && (m.accepted >= fewCalls || !r.deep()) {
 		// The climb drew on savings that we did not know of.
@@ -275,15 +246,11 @@ func (r *rate) lower(e *episode, m measurement, margin float64) (base float64, r
 		r.burst.least = max(r.burst.least, h.climb.savings(h.refused, max(base, leastTrue*r.base)))
 	}
 	h.misses++
-	return base, rough
+	return base
 }
 
 // plan sets how long to stay at a new base, and how to climb from it.
 func (r *rate) plan(e *episode, m measurement, base, margin float64, now int64) {
-	if r.history.rough {
-		r.stayUntil, r.trial, r.step = 0, 0, roughStep
-		return
-	}
 	const (
 		mostRefusals = 3 // more in one episode come of a poor guess, not of every climb
 		timesDoubt   = 3 // while the rate may be far higher, staying costs more than a test

@@ -316,3 +316,29 @@ func TestASuccessAllocatesNothing(t *testing.T) {
 		}))
 	}
 }
+
+func TestWhatIsNotTakenForACap(t *testing.T) {
+	refuse := func(beside int, reply learn.Reply) *caller {
+		c := newCaller()
+		slow := c.volley(20)
+		c.sleep(time.Second)
+		c.answer(slow, letThrough)
+		out := c.volley(beside + 6)
+		c.sleep(time.Millisecond)
+		c.answer(out[beside:], reply)
+		return c
+	}
+	assert.False(t, refuse(3, bare429).believes(learn.KindCap), "more calls have been accepted together")
+	assert.False(t, refuse(20, learn.Reply{Outcome: learn.Throttled, Backoff: time.Minute}).believes(learn.KindCap), "the provider knows better")
+
+	c := refuse(20, bare429)
+	require.True(t, c.believes(learn.KindCap))
+	c.Retract(c.now)
+	assert.False(t, c.believes(learn.KindCap), "one route was to blame")
+}
+
+func TestRefusalsBeforeAnySuccessTeachNoRate(t *testing.T) {
+	c := newCaller()
+	c.retry(c.get(toldToWait(time.Minute)), letThrough)
+	assert.False(t, c.believes(learn.KindRate))
+}

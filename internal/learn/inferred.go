@@ -160,7 +160,6 @@ func (in *inferred) finish(now int64, t Ticket, seq uint64, r *Reply, e evidence
 		if x := in.holds; x != nil {
 			x.accepted(now, t, r)
 			in.observe(now, seq, e.inFlight+1)
-			tellsAll = tellsAll || x.rate.pace > 0
 		}
 	case Throttled, TooMany, Unavailable:
 		h.calls--

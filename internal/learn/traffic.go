@@ -30,7 +30,7 @@ type traffic struct {
 
 	oldSent int64  // when one of the oldest calls that are out left, or 0
 	oldSeq  uint32 // which call that is
-	peak    int32  // the most calls that an accepted one had beside it, since the last episode
+	peak    int32  // the most calls that an accepted one had beside it, since the rate was last set
 }
 
 func (h *traffic) start(t *Ticket) {
