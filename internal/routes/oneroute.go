@@ -34,9 +34,15 @@ type side struct {
 func (t *Table) setAside(now int64, g *Group, p Path) {
 	s, family := &g.stop, t.family(g.stop.by.Family)
 	var culprits []*route
+	var toldUntil int64 // of the routes that stay
+	t.route(s.by)       // in case it was forgotten
 	for id, r := range t.routes.All() {
-		if id == s.by.ID || r.family != 0 && r.refused(now) && t.groupOf(r) == g {
+		switch {
+		case r.family == 0 || t.groupOf(r) != g:
+		case id == s.by.ID || t.implicated(now, s, r):
 			culprits = append(culprits, r)
+		default:
+			toldUntil = max(toldUntil, r.toldUntil)
 		}
 	}
 	// With names in paths, each call of a closed endpoint is a route of its own.
@@ -56,6 +62,9 @@ func (t *Table) setAside(now int64, g *Group, p Path) {
 	aside.stop, aside.sharing = *s, g.sharing
 	aside.stop.certain, g.stop, g.tally = false, stop{}, tally{}
 	g.trial = &trial{other: aside, since: now}
+	if toldUntil > now {
+		g.Pause(now, time.Duration(toldUntil-now), 0)
+	}
 }
 
 // judgeSides takes in a success or refusal as evidence on routes that are aside. It
@@ -65,8 +74,9 @@ func (t *Table) judgeSides(now int64, c *Call, r *route, stopped bool, result *R
 	if trial := g.trial; trial.ofRefusals() && (stopped || c.sent >= trial.since) {
 		aside := trial.other
 		g.trial = nil
-		// Waits of five seconds and of a day are not those of one limit.
-		sameLimit := !aside.stop.stated(now) || 2*(g.StatedUntil()-now) >= aside.stop.until-now
+		ours, theirs := &g.stop, &aside.stop
+		sameLimit := (!theirs.stated(now) || likeWait(now, ours.until, theirs.until)) &&
+			(!ours.stated(now) || likeWait(now, theirs.until, ours.until))
 		if stopped && sameLimit {
 			g.stop.by, g.stop.since, g.stop.tests = aside.stop.by, aside.stop.since, aside.stop.tests
 			g.sharing.note(now, &g.stop, c.path, r.served)

@@ -125,6 +125,11 @@ func TestWaitsOfOtherLengthsAreOtherLimits(t *testing.T) {
 	l.call("/b", refusal(5*time.Second))
 	assert.Equal(t, 5*time.Second, l.held("/b"))
 	assert.Equal(t, time.Hour, l.held("/export"))
+
+	l = newTimeline()
+	l.call("/b", refusal(5*time.Second))
+	l.call("/export", refusal(time.Hour))
+	assert.Equal(t, 5*time.Second, l.held("/b"), "whichever comes first")
 }
 
 func TestARefusedRelativeSaysNothingOfOtherFamilies(t *testing.T) {
@@ -264,4 +269,26 @@ func TestEndlessRoutesAndQuotasAreBounded(t *testing.T) {
 		l.call("/"+name(i), left(int64(100+i), int64(200+i), learn.Accepted))
 	}
 	assert.Len(t, l.Groups(), 64)
+}
+
+func TestARouteThatWasRefusedOnceGetsAnotherTry(t *testing.T) {
+	l := newTimeline()
+	l.call("/items", ok)
+	l.call("/items", refusal(0))
+	for range 3 {
+		l.sleep(time.Second)
+		l.call("/export", refusal(0))
+	}
+	assert.NotSame(t, l.route("/items"), l.route("/export"))
+}
+
+func TestEachRouteKeepsToItsOwnWait(t *testing.T) {
+	for name, own := range map[string]learn.Reply{"told": refusal(10 * time.Minute), "spent": left(0, 30, learn.Accepted)} {
+		l := newTimeline()
+		items := l.Start(l.now, l.now, l.route("/items"), path("/items"), one)
+		l.call("/export", refusal(24*time.Hour))
+		l.Finish(l.now, &items, &own, true)
+		assert.InDelta(t, 10, l.held("/items").Minutes(), 1, name)
+		assert.InDelta(t, 24, l.held("/export").Hours(), 0.1, name)
+	}
 }

@@ -86,7 +86,9 @@ func (t *Table) blame(now int64, g *Group, p Path, until int64, spent bool) {
 	if !s.stated(now) && !s.certain && r.strikes > t.route(s.by).strikes {
 		s.by = p
 	}
-	s.until, s.spent = max(s.until, until), spent
+	if until >= s.until-margin {
+		s.until, s.spent = max(s.until, until), spent
+	}
 }
 
 // inDoubt reports whether a call of another route might test the group's stop.
@@ -102,7 +104,7 @@ func (t *Table) inDoubt(now int64, g *Group) bool {
 // known already. It reports whether any route has moved for that.
 func (t *Table) test(now int64, g *Group, p Path) bool {
 	s, r := &g.stop, t.route(p)
-	if p.ID == s.by.ID || r.refused(now) {
+	if p.ID == s.by.ID || t.implicated(now, s, r) {
 		return false
 	}
 	if now >= g.sharing.until || s.length(now) > longerStop*g.sharing.length {
@@ -150,11 +152,7 @@ func (t *Table) weigh(now int64, c *Call, r *route, reply *learn.Reply, result *
 		g.stop = stop{}
 	}
 	if stopped || result.Spent {
-		until := g.StatedUntil()
-		if until <= now {
-			until = 0
-		}
-		t.blame(now, g, c.path, until, result.Spent)
+		t.blame(now, g, c.path, statedUntil(now, g, reply), result.Spent)
 	}
 	if t.several && (accepted || stopped) {
 		if g.tally.note(c.path.ID, stopped && !result.Spent, reply.History.Refusals == 0 && r.struckAt == now) {
@@ -165,8 +163,34 @@ func (t *Table) weigh(now int64, c *Call, r *route, reply *learn.Reply, result *
 	return moved
 }
 
-// refused reports whether the route's own latest reply has stopped it.
-func (r *route) refused(now int64) bool { return r.strikes > 0 || r.heldUntil > now }
+// statedUntil returns until when a reply itself has stopped its group, or 0. The
+// group may be stopped for longer, by another route's reply.
+func statedUntil(now int64, g *Group, reply *learn.Reply) int64 {
+	wait := reply.Wait
+	for _, r := range reply.Readings {
+		wait = max(wait, min(r.Reset, learn.MaxPause))
+	}
+	if until := min(now+int64(wait), g.StatedUntil()); until > now {
+		return until
+	}
+	return 0
+}
+
+// implicated reports whether a route's own replies show that a stop concerns it: it
+// was told a like wait, or else it was refused about as often as the stop's route.
+// One refusal long ago must not leave all further tries to a route that is closed.
+func (t *Table) implicated(now int64, s *stop, r *route) bool {
+	if s.stated(now) {
+		return likeWait(now, r.heldUntil, s.until)
+	}
+	const leadIfServed, leadIfNeverServed = 2, 4
+	lead := t.route(s.by).strikes - r.strikes
+	return r.strikes > 0 && (lead < leadIfServed || lead < leadIfNeverServed && !r.served)
+}
+
+// likeWait reports whether a wait is about as long as another, or longer. Waits of
+// five seconds and of a day are not those of one limit.
+func likeWait(now, until, other int64) bool { return 2*(until-now) >= other-now }
 
 // refusedAgain reports whether chance no longer explains a route's refusals: a
 // retry comes first in its queue, so a shared limit would soon have let it through.
