@@ -30,7 +30,7 @@ type refusal struct {
 	reply    *Reply
 	now      int64
 	order    uint64 // the reply's place among the Learner's events
-	starting bool   // it comes during the first slow start
+	starting bool   // it comes while the first slow start is doubling the calls
 }
 
 // silence is the time after which a call that is still out was accepted: twice

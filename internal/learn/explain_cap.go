@@ -136,7 +136,8 @@ func (c *capacity) refused(f *refusal, callTime int64) bool {
 	}
 	c.cut, c.step, c.passed = f.order, 1, 0
 	c.stay = min(max(2*c.stay, firstCapStay), stayFactor)
-	c.testAt = f.now + min(max(c.stay*callTime/c.limit, stayFactor*int64(min(f.floor, longestGap))), longestCapStay)
+	waitsWorth := min(stayFactor*int64(f.floor), longestStay) // a test that earns a wait is dear
+	c.testAt = f.now + min(max(c.stay*callTime/c.limit, waitsWorth), longestCapStay)
 	if !within {
 		return true
 	}

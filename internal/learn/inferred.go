@@ -164,7 +164,7 @@ func (in *inferred) finish(now int64, t Ticket, seq uint64, r *Reply, e evidence
 	case Throttled, TooMany, Unavailable:
 		h.calls--
 		if c.refusal = true; !e.explained {
-			c = in.refused(&refusal{Ticket: t, evidence: e, reply: r, now: now, order: seq, starting: in.ramp.first(now)})
+			c = in.refused(&refusal{Ticket: t, evidence: e, reply: r, now: now, order: seq, starting: in.ramp.doubling(now)})
 		}
 	}
 	in.ramp.finish(t, !c.refusal, tellsAll)

@@ -31,8 +31,10 @@ func newSlowStart(since uint64, patience int64, probe bool) slowStart {
 
 func (s *slowStart) active(now int64) bool { return s.window > 0 && (s.ends == 0 || now < s.ends) }
 
-// first reports whether it is the start of all, and not one after a pause.
-func (s *slowStart) first(now int64) bool { return s.since == 0 && s.active(now) }
+// doubling reports whether it is the start of all, and calls are filling its window.
+func (s *slowStart) doubling(now int64) bool {
+	return s.since == 0 && s.active(now) && 2*s.out >= s.window
+}
 
 func (s *slowStart) full() bool { return s.window > 0 && s.out >= s.window }
 
