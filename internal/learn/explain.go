@@ -76,7 +76,7 @@ func (x *explanations) refused(f *refusal, h *traffic) conclusion {
 	case f.reply.Outcome == TooMany:
 		x.cap.told(f, h.callTime(f.now))
 		return conclusion{refusal: true}
-	case f.reply.Outcome == Unavailable && x.outage.explains(f, h, x.silence(), gapOf(x.before.pace)):
+	case f.reply.Outcome == Unavailable && x.outage.explains(f, h, x.silence(), max(gapOf(x.rate.base), gapOf(x.before.base))):
 		x.retract()
 		return conclusion{}
 	case x.cap.limit > 0 && !x.cap.stated:

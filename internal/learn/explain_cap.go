@@ -107,10 +107,11 @@ func (c *capacity) start(t Ticket) {
 	}
 }
 
-// observe notes that so many calls are out. If none has just left, the server has
-// accepted them all. It reports false if that is more than the cap would allow.
-func (c *capacity) observe(now, inFlight, silence int64) bool {
-	if c.limit == 0 || now-c.lastSent < silence {
+// observe notes that so many calls are out. The server has accepted them all if
+// it has accepted those that left up to sure, and none has left since. It reports
+// false if that is more than the cap would allow.
+func (c *capacity) observe(inFlight, sure int64) bool {
+	if c.limit == 0 || c.lastSent > sure {
 		return true
 	}
 	c.proven = max(c.proven, inFlight)
@@ -132,7 +133,7 @@ func (c *capacity) refused(f *refusal, callTime int64) bool {
 		return true
 	case f.seq <= c.cut:
 		c.limit = max(min(c.limit, f.inFlight), 1)
-		return true
+		return f.beside >= c.proven || c.strike(f, 1)
 	}
 	c.cut, c.step, c.passed = f.order, 1, 0
 	c.stay = min(max(2*c.stay, firstCapStay), stayFactor)
@@ -142,10 +143,17 @@ func (c *capacity) refused(f *refusal, callTime int64) bool {
 		return true
 	}
 	c.limit = max(c.limit-1-c.limit/capTrim, 1)
-	c.strikes, c.struck = max(c.strikes-float64(f.calls-c.struck)/stayFactor, 0)+1, f.calls
 	if f.beside < c.proven || float64(f.beside) < (1-2*capSlack)*float64(c.found) {
-		c.strikes, c.testAt = c.strikes+1, f.now
+		c.testAt = f.now
+		return c.strike(f, 2)
 	}
+	return c.strike(f, 1)
+}
+
+// strike reports whether the cap survives so many more. One fades in each stay.
+func (c *capacity) strike(f *refusal, n float64) bool {
+	faded := float64(max(f.calls-c.struck, 0)) / stayFactor
+	c.strikes, c.struck = max(c.strikes-faded, 0)+n, f.calls
 	return c.strikes <= capStrikes
 }
 

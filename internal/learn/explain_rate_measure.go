@@ -268,8 +268,11 @@ func (r *rate) plan(e *episode, m measurement, base, margin float64, now int64) 
 	if !m.climbed && base < r.base*(1-3*firstCut) {
 		stay = min(stay, timesRun*m.accepted*gap)
 	}
-	// The further above the base the refused call was, the sooner the base is tested.
-	stay = min(stay, max(int64(float64(longestStay)*(1-doubt)*(1-doubt)), 2*gap))
+	longest := longestStay
+	if m.dry < max(longDry, gap) { // a test is cheap, so the more doubt, the sooner
+		longest = int64(float64(longest) * (1 - doubt) * (1 - doubt))
+	}
+	stay = min(stay, max(longest, 2*gap))
 	r.stayUntil, r.trial = now+stay, stay/trialsPerStay
 	r.step = min(max(float64(gap)/float64(stay), finestStep), coarsestStep)
 }

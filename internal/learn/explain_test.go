@@ -218,8 +218,10 @@ func TestNoiseIsBelievedForAMinuteOrUntilAllIsRefused(t *testing.T) {
 	assert.False(t, c.believes(learn.KindNoise))
 
 	c = noisy()
-	c.wait()
-	c.answer(c.volley(20), bare429)
+	for range 14 {
+		c.wait()
+		c.get(bare429)
+	}
 	assert.False(t, c.believes(learn.KindNoise))
 	assert.GreaterOrEqual(t, c.wait(), 250*time.Millisecond)
 }
@@ -341,4 +343,17 @@ func TestRefusalsBeforeAnySuccessTeachNoRate(t *testing.T) {
 	c := newCaller()
 	c.retry(c.get(toldToWait(time.Minute)), letThrough)
 	assert.False(t, c.believes(learn.KindRate))
+}
+
+func TestHungCallsAreNotTakenForAFullCap(t *testing.T) {
+	b := newBatch(0)
+	hung := b.volley(1)
+	for len(hung) < 5 {
+		b.wait()
+		hung = append(hung, b.volley(1)...)
+	}
+	b.rule, b.roundTo, b.calls, b.workers = perWindow(2, 6*time.Second, 0), time.Second, 100, 3
+	b.trip, b.jitter = 100*time.Millisecond, 0
+	assert.Less(t, b.play(), 500*time.Second)
+	assert.False(t, b.believes(learn.KindCap))
 }

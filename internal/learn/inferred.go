@@ -42,7 +42,7 @@ type conclusion struct {
 	refusal bool          // a limiter refused the call
 	pause   time.Duration // hold every call for so long, or for the floor if that is longer
 	ready   bool          // after the pause, calls need not wait for a probe
-	erratic bool          // other calls have been refused too, and then accepted
+	erratic bool          // the call may be refused again and again by bad luck alone
 }
 
 func newInferred(config *Config) (in inferred) {
@@ -86,7 +86,7 @@ func (in *inferred) start(t *Ticket, due, inFlight, pausedUntil int64) {
 	}
 	in.traffic.start(t)
 	if x := in.holds; x != nil {
-		in.observe(t.sent, t.seq, t.beside)
+		in.observe(t.sent, t.seq, t.beside, 0)
 		x.start(t, &in.traffic, due-max(x.next, pausedUntil) < gapOf(x.rate.pace)/2)
 		x.space(t.sent, due)
 		if x.rate.pace > 0 && in.ramp.full() {
@@ -128,9 +128,10 @@ func (in *inferred) wake(t *Ticket, pausedUntil int64) {
 	x.explanations = explanations{}
 }
 
-// observe shows the cap how many calls are out.
-func (in *inferred) observe(now int64, seq uint64, inFlight int64) {
-	if x := in.holds; !x.cap.observe(now, inFlight, x.silence()) {
+// observe shows the cap how many calls are out. Those that left up to answered have
+// had time to be refused, as have those that have been out for long.
+func (in *inferred) observe(now int64, seq uint64, inFlight, answered int64) {
+	if x := in.holds; !x.cap.observe(inFlight, max(answered, now-x.silence())) {
 		x.refuteCap(now, &in.traffic)
 		in.ramp = newSlowStart(seq-1, min(x.silence(), widenAfter), false)
 	}
@@ -159,7 +160,7 @@ func (in *inferred) finish(now int64, t Ticket, seq uint64, r *Reply, e evidence
 		h.accepted(now, t)
 		if x := in.holds; x != nil {
 			x.accepted(now, t, r)
-			in.observe(now, seq, e.inFlight+1)
+			in.observe(now, seq, e.inFlight+1, t.sent)
 		}
 	case Throttled, TooMany, Unavailable:
 		h.calls--
@@ -174,7 +175,7 @@ func (in *inferred) finish(now int64, t Ticket, seq uint64, r *Reply, e evidence
 func (in *inferred) refused(f *refusal) conclusion {
 	x := in.needHolds()
 	c := x.refused(f, &in.traffic)
-	c.erratic = x.noise.erratic(f.now)
+	c.erratic = x.noise.erratic(f.now) || x.cap.limit > 0
 	if x.cap.limit > 0 && c.ready || !c.refusal {
 		in.ramp.open()
 	}
