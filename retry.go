@@ -64,7 +64,7 @@ func (c *call) countAttempt(now int64, change *learn.Change, budget *retryBudget
 	}
 	if c.overloaded() {
 		r.failures++
-		*budget, r.unpaid = *budget-r.unpaid, 0
+		*budget, r.unpaid = max(*budget-r.unpaid, -maxBudget), 0
 	}
 	// Refusals that the call has outlasted do not use up its default attempts.
 	r.again = r.failures < cmp.Or(most, defaultFailures) && c.attempt < cmp.Or(most, defaultAttempts+r.refusals)

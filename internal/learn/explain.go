@@ -71,7 +71,7 @@ func (x *explanations) accepted(now int64, t Ticket, r *Reply) {
 
 // refused finds an explanation for a refusal, and says what follows from it.
 func (x *explanations) refused(f *refusal, h *traffic) conclusion {
-	x.refusalTime = max(f.now-f.sent, x.refusalTime-x.refusalTime/tripMemory)
+	x.refusalTime = max(f.now-f.sent, x.refusalTime-x.refusalTime/latencyMemory)
 	switch {
 	case f.reply.Outcome == TooMany:
 		x.cap.told(f, h.callTime(f.now))

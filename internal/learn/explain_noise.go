@@ -43,7 +43,9 @@ func (n *noise) prove(now int64, share float64) {
 
 // erratic reports whether the server has of late refused a call and then accepted
 // it. That another is refused again and again may then be bad luck.
-func (n *noise) erratic(now int64) bool { return n.relented != 0 && now-n.relented < int64(LongestStall) }
+func (n *noise) erratic(now int64) bool {
+	return n.relented != 0 && now-n.relented < int64(LongestStall)
+}
 
 func (n *noise) accepted(now int64, refusedBefore bool) {
 	if refusedBefore {

@@ -46,8 +46,9 @@ func (p *pause) start(due int64) { p.next = max(p.next, due) + orderGap }
 func (p *pause) reopenAt(at int64) { p.reopened = max(p.reopened, at) }
 
 // extend pauses for the jittered wait, of which the server stated floor, and
-// reports whether that prolongs the pause. One that covers the plain wait is left
-// alone: the longest of many draws would be no jitter at all.
+// reports whether that prolongs the pause. A pause that already covers the plain
+// wait is left alone. Otherwise fifty refusals would draw fifty jitters, the longest
+// would win, and every client would come back at the very end of the range.
 func (p *pause) extend(now int64, floor, wait, jittered time.Duration, name string) bool {
 	if floor > 0 {
 		p.stated = max(p.stated, now+int64(floor))

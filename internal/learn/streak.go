@@ -15,8 +15,8 @@ const (
 	Attempts = 8
 )
 
-// streak is the refusals since the last success. It says whether there is hope
-// that they will end.
+// streak is the refusals since the last success. It decides whether a call that has
+// used its attempts should go on: yes, if there is reason to expect an opening.
 type streak struct {
 	since  int64 // the first of them, or 0
 	length int
@@ -24,7 +24,7 @@ type streak struct {
 
 	// The latest refusal and success, in the Learner's order of events.
 	refusal, success uint64
-	// shared says that the call which leads the streak is not the only one refused.
+	// shared says that a second call was refused too, so the first is not at fault.
 	shared bool
 }
 

@@ -3,8 +3,8 @@ package learn
 const (
 	// forgetAfter is the idleness after which what refusals taught is stale.
 	forgetAfter = 60 * second
-	// tripMemory is the number of replies over which a round trip is smoothed.
-	tripMemory = 8
+	// latencyMemory is the number of replies over which a round trip is smoothed.
+	latencyMemory = 8
 )
 
 // mark is a point in the sequence of calls: when one left, and how many that were
@@ -25,7 +25,7 @@ type traffic struct {
 	calls       int64 // sent and not refused
 	lastSent    int64
 	lastSuccess int64
-	trip        int64   // how long a success takes, smoothed
+	latency     int64   // how long a success takes, smoothed
 	recent      [2]mark // calls of the last second or two; the older is first
 
 	oldSent int64  // when one of the oldest calls that are out left, or 0
@@ -56,9 +56,9 @@ func (h *traffic) finish(t Ticket) {
 
 func (h *traffic) accepted(now int64, t Ticket) {
 	if !h.served() {
-		h.trip = now - t.sent
+		h.latency = now - t.sent
 	}
-	h.trip += (now - t.sent - h.trip) / tripMemory
+	h.latency += (now - t.sent - h.latency) / latencyMemory
 	h.lastSuccess, h.peak = now, max(h.peak, int32(t.beside))
 }
 
@@ -78,5 +78,5 @@ func (h *traffic) callTime(now int64) int64 {
 	if !h.served() {
 		return h.longestOut(now)
 	}
-	return h.trip
+	return h.latency
 }

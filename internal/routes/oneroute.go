@@ -54,13 +54,13 @@ func (t *Table) setAside(now int64, g *Group, p Path) {
 	// A store holds the pause under the group's key, so the key goes with the pause.
 	aside := t.add(g.Key, g.Split(now, served))
 	g.Key = strconv.FormatUint(hash(s.by.ID, g.Key), 16)
-	aside.side = &side{parent: g, parentKey: g.Key, until: max(s.until, now) + sideLife, proven: s.certain}
+	aside.side = &side{parent: g, parentKey: g.Key, until: max(s.until, now) + sideLife, proven: s.lopsided}
 	for _, r := range culprits {
 		r.group = aside
 	}
 	s.tests++
 	aside.stop, aside.sharing = *s, g.sharing
-	aside.stop.certain, g.stop, g.tally = false, stop{}, tally{}
+	aside.stop.lopsided, g.stop, g.tally = false, stop{}, tally{}
 	g.trial = &trial{other: aside, since: now}
 	if toldUntil > now {
 		g.Pause(now, time.Duration(toldUntil-now), 0)

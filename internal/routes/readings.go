@@ -92,8 +92,8 @@ func (t *Table) groupNamed(key string, p Path) *Group {
 
 // tryApart moves a route out of a group whose reported quota is spent, unless it is
 // known to draw on that quota. Its first reply decides whether it stays out.
-func (t *Table) tryApart(g *Group, p Path, r *route) bool {
-	if r.confirmed || t.family(p.Family).votes >= familyQuorum || t.settled >= tableQuorum {
+func (t *Table) tryApart(g *Group, p Path) bool {
+	if t.known(p).confirmed || t.known(Path{ID: p.Family}).votes >= familyQuorum || t.settled >= tableQuorum {
 		return false
 	}
 	apart := t.groupNamed(strconv.FormatUint(p.ID, 16), p)
@@ -103,7 +103,7 @@ func (t *Table) tryApart(g *Group, p Path, r *route) bool {
 	if old := g.trial; old != nil && old.other != apart && old.other.reporter == 0 {
 		t.merge(old.other, g) // its call was cancelled before it left
 	}
-	r.group = apart
+	t.route(p).group = apart
 	g.stop.tests++
 	g.trial = &trial{other: apart, until: g.stop.until}
 	return true

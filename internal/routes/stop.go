@@ -29,8 +29,9 @@ type stop struct {
 	until int64 // as the server stated it, or 0
 	spent bool  // a reported quota explains it
 	tests int
-	// certain says that the route's share of refusals has shown it to be alone.
-	certain bool
+	// lopsided says that far more refusals went to the route than its part of the
+	// calls explains: see tally.
+	lopsided bool
 }
 
 func (s *stop) stated(now int64) bool { return s.until-now > margin }
@@ -57,10 +58,14 @@ func (s *sharing) note(now int64, stop *stop, p Path, served bool) {
 	}
 }
 
+// stands reports whether the finding is recent, and about stops of this length.
+func (s *sharing) stands(now int64, stop *stop) bool {
+	return now < s.until && stop.length(now) <= longerStop*s.length
+}
+
 // covers reports whether the finding says that a stop holds for a route.
 func (s *sharing) covers(now int64, stop *stop, p Path, served bool) bool {
-	return now < s.until && stop.length(now) <= longerStop*s.length &&
-		(s.family == 0 || s.family == p.Family) && (s.served || !served)
+	return s.stands(now, stop) && (s.family == 0 || s.family == p.Family) && (s.served || !served)
 }
 
 // Blame notes that another process has stopped a group, in a store, for a reply to
@@ -78,12 +83,12 @@ func (t *Table) Blame(now int64, g *Group, routeID uint64, wait time.Duration, s
 func (t *Table) blame(now int64, g *Group, p Path, until int64, spent bool) {
 	r, s := t.route(p), &g.stop
 	r.heldUntil = max(r.heldUntil, until)
-	// A stop stays its first route's, unless another is told a far longer wait or is
-	// refused more often.
-	if lapsed := s.until != 0 && s.until <= now; s.since == 0 || lapsed || until-now > longerStop*max(s.length(now), margin) {
+	over := s.since == 0 || s.until != 0 && s.until <= now
+	farLonger := until-now > longerStop*max(s.length(now), margin)
+	if over || farLonger {
 		*s = stop{by: p, since: now}
 	}
-	if !s.stated(now) && !s.certain && r.strikes > t.route(s.by).strikes {
+	if refusedMore := r.strikes > t.known(s.by).strikes; refusedMore && !s.stated(now) && !s.lopsided {
 		s.by = p
 	}
 	if until >= s.until-margin {
@@ -97,26 +102,27 @@ func (t *Table) inDoubt(now int64, g *Group) bool {
 	if s.since == 0 || !t.several || g.trial.pending(now) || len(t.groups) == maxGroups {
 		return false
 	}
-	return s.stated(now) || s.certain || !s.spent && t.route(s.by).refusedAgain()
+	return s.stated(now) || s.lopsided || !s.spent && t.known(s.by).refusedAgain()
 }
 
 // test lets a route find out whether its group's stop concerns it, unless that is
 // known already. It reports whether any route has moved for that.
 func (t *Table) test(now int64, g *Group, p Path) bool {
-	s, r := &g.stop, t.route(p)
+	s, r := &g.stop, t.known(p)
 	if p.ID == s.by.ID || t.implicated(now, s, r) {
 		return false
 	}
-	if now >= g.sharing.until || s.length(now) > longerStop*g.sharing.length {
+	if !g.sharing.stands(now, s) {
 		s.tests = min(s.tests, 1)
 	}
 	// A route that has never got through may be closed, whatever the others share.
-	unproven := s.tests == 0 && !s.spent && !t.route(s.by).served
-	if s.tests >= maxTests || !unproven && !s.certain && g.sharing.covers(now, s, p, r.served) {
+	unproven := s.tests == 0 && !s.spent && !t.known(s.by).served
+	knownToShare := !unproven && !s.lopsided && g.sharing.covers(now, s, p, r.served)
+	if knownToShare || s.tests >= maxTests {
 		return false
 	}
 	if s.spent {
-		return t.tryApart(g, p, r)
+		return t.tryApart(g, p)
 	}
 	t.setAside(now, g, p)
 	return true
@@ -148,15 +154,17 @@ func (t *Table) weigh(now int64, c *Call, r *route, reply *learn.Reply, result *
 	case accepted && c.sent >= r.struckAt:
 		r.strikes, r.heldUntil = 0, 0
 	}
-	if accepted && c.sent >= g.stop.since && (c.sent >= g.stop.until || g.StatedUntil() <= now) && !g.stop.certain {
+	sentAfterStop := c.sent >= g.stop.since && (c.sent >= g.stop.until || g.StatedUntil() <= now)
+	if accepted && sentAfterStop && !g.stop.lopsided {
 		g.stop = stop{}
 	}
 	if stopped || result.Spent {
 		t.blame(now, g, c.path, statedUntil(now, g, reply), result.Spent)
 	}
 	if t.several && (accepted || stopped) {
-		if g.tally.note(c.path.ID, stopped && !result.Spent, reply.History.Refusals == 0 && r.struckAt == now) {
-			g.stop = stop{by: c.path, since: now, until: g.stop.until, certain: true}
+		fresh := reply.History.Refusals == 0 && r.struckAt == now
+		if g.tally.note(c.path.ID, stopped && !result.Spent, fresh) {
+			g.stop = stop{by: c.path, since: now, until: g.stop.until, lopsided: true}
 		}
 		moved = t.judgeSides(now, c, r, stopped, result)
 	}
@@ -184,7 +192,7 @@ func (t *Table) implicated(now int64, s *stop, r *route) bool {
 		return likeWait(now, r.heldUntil, s.until)
 	}
 	const leadIfServed, leadIfNeverServed = 2, 4
-	lead := t.route(s.by).strikes - r.strikes
+	lead := t.known(s.by).strikes - r.strikes
 	return r.strikes > 0 && (lead < leadIfServed || lead < leadIfNeverServed && !r.served)
 }
 

@@ -83,10 +83,7 @@ func (t *Table) Group(p Path) *Group {
 	if len(t.groups) == 1 {
 		return t.groups[0]
 	}
-	if r := t.routes.Get(p.ID); r != nil {
-		return t.groupOf(r)
-	}
-	return t.groupOf(&route{family: p.Family})
+	return t.groupOf(t.known(p))
 }
 
 // Arrive notes a call that is about to wait or go. If its group is stopped by
@@ -177,6 +174,15 @@ func (t *Table) groupOf(r *route) *Group {
 		}
 	}
 	return t.groups[0]
+}
+
+// known returns what is known of a route, for reading. It remembers no new one, or
+// a long queue of routes would push out those that have had replies.
+func (t *Table) known(p Path) *route {
+	if r := t.routes.Get(p.ID); r != nil {
+		return r
+	}
+	return &route{family: p.Family}
 }
 
 func (t *Table) route(p Path) *route { return t.remember(p.ID, p.Family) }
