@@ -85,6 +85,8 @@ func (m *bucket) promise(h *history, _, n int64) (promise, bool) {
 	// Half an interval more makes sure that a reading then would show the unit.
 	p := promise{sure: at, hope: at + int64(interval/2)}
 	switch {
+	case h.size == 1 && h.resets.stated && at < h.resetAt:
+		return p, false // its readings are all 0, and cannot show an earlier return
 	case !h.resets.stated || h.resetFailed && !h.resets.varied:
 		return p, true
 	case at > h.resetAt && h.resetAt > h.ledger.lastSent():

@@ -27,7 +27,7 @@ func (m *slidingCounter) fits(h *history, s *sample) bool {
 		return false // replies come too late to tell each call's window
 	}
 	if !s.current {
-		return true
+		return m.end != anyTime // a late reply is no ground to begin on
 	}
 	periods := floorDiv(h.resets.window.middle()-m.window.middle()+m.period/2, m.period)
 	m.window = h.resets.window

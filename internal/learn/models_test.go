@@ -160,3 +160,23 @@ func TestALimiterThatChangesIsLearnedAgain(t *testing.T) {
 		"a shorter period":  {scale(changing(anchoredWindow, anchoredWindow, 3), 20, 6, unixUp, 90), verdict{0.88, 2, ".* 20 in 2s"}},
 	}.run(t)
 }
+
+// Its reset jumps past the window's end with the last unit, so replies that overtake
+// each other seem to be of different windows.
+func TestACounterThatStatesItsNextUnitIsNeverStuck(t *testing.T) {
+	untilNext := func(n int, period time.Duration) limiter {
+		counter := counterUp(n, period)
+		return func(now time.Duration) (bool, int, time.Duration) {
+			ok, remaining, end := counter(now)
+			if remaining == 0 {
+				end += period / time.Duration(n) * 7
+			}
+			return ok, remaining, end
+		}
+	}
+	for seed := range uint64(20) {
+		tl := scale(untilNext, 29, 6, unixUp, 4)
+		tl.seed = seed
+		assert.Greater(t, tl.play().pace, 0.3, "seed %d", seed)
+	}
+}

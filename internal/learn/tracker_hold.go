@@ -111,7 +111,7 @@ func (t *tracker) checkModels(now, n int64, room, canWait bool) (Hold, bool) {
 		}
 	}
 	if canWait && !t.config.Trusted {
-		if at := t.models.lookTime(now, n); at > now {
+		if at := min(t.models.lookTime(now, n), t.modelsEnd()); at > now {
 			return t.hold(at, meter.ReasonProbe, true), true
 		}
 	}
@@ -206,7 +206,7 @@ func (t *tracker) out(now int64, f flight) float64 {
 
 // refillIn is how long a refused call should wait by this quota, or 0 if unknown.
 func (t *tracker) refillIn(now int64) time.Duration {
-	if at, ok := t.promised(now, 1); ok {
+	if at, ok := t.promised(now, 1); ok && t.done > 0 {
 		// The model may be wrong, so wait at least a call's share of its period.
 		return time.Duration(max(at-now, t.models.period()/t.models.size<<t.misses, 1))
 	}

@@ -25,7 +25,16 @@ func (t *tracker) promised(now, n int64) (int64, bool) {
 		return 0, false
 	}
 	at, cautious := t.models.promise(now, n)
-	return at, cautious != nil
+	return min(at, t.modelsEnd()), cautious != nil
+}
+
+// modelsEnd is when a call goes whatever the models say, so that a wrong one cannot
+// stop the calls that would refute it: a period and some rounding after the reset.
+func (t *tracker) modelsEnd() int64 {
+	if !t.resets.stated || t.models.resetSaysNothing() {
+		return t.lastSent + maxGuess
+	}
+	return max(t.resetAt, t.lastSent) + t.models.period() + 2*second
 }
 
 // test puts a reading to the models. They are made only when the quota runs low,

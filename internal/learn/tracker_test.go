@@ -235,3 +235,30 @@ func TestCompareSaysWhetherAReadingContinuesTheCount(t *testing.T) {
 	assert.True(t, c.Fits(c.now, readings(20, 100, time.Hour)))
 	assert.False(t, c.Fits(c.now, readings(59, 100, time.Minute)))
 }
+
+func TestAResetThatGrowsWithUseShowsABucket(t *testing.T) {
+	c := newCaller()
+	for used := range int64(10) {
+		c.get(left(9-used, 10, time.Duration(used+1)*6*time.Second))
+	}
+	assert.Equal(t, "its reset grows with what is used", c.Beliefs(c.now)[0].Why)
+	assert.Less(t, c.certain(), 6100*time.Millisecond, "the rate may be as high as the readings allow")
+	assert.InDelta(t, 6.5, c.waitFor(oneCall).Seconds(), 0.5)
+
+	c.get(left(0, 10, 5*time.Second))
+	assert.NotEqual(t, "its reset grows with what is used", c.Beliefs(c.now)[0].Why, "no rate fits both readings")
+}
+
+func TestModelsEndOnceThereHasLongBeenPlenty(t *testing.T) {
+	c := newCaller()
+	for range 3 {
+		for n := range int64(10) {
+			c.waitFor(oneCall)
+			c.get(left(9-n, 10, 10*time.Second))
+		}
+	}
+	require.Contains(t, c.Beliefs(c.now)[0].What, "10 in 10s")
+	c.sleep(2 * time.Hour)
+	c.get(left(9, 10, 10*time.Second))
+	assert.Equal(t, "10 until the reset", c.Beliefs(c.now)[0].What)
+}
