@@ -18,9 +18,10 @@ type explanations struct {
 	outage outage
 
 	episode     episode
-	byRate      bool  // the rate is to explain the episode
-	before      rate  // as it was when the episode began
-	refusalTime int64 // how long refusals have lately taken at most
+	byRate      bool    // the rate is to explain the episode
+	before      rate    // as it was when the episode began
+	unpaced     float64 // the most calls a second that passed for a second with no rate in force
+	refusalTime int64   // how long refusals have lately taken at most
 }
 
 // refusal is a reply that no reported quota explains.
@@ -124,10 +125,12 @@ func (x *explanations) oldNews() conclusion {
 
 // beginEpisode reports whether its refusal shows that slowing down is futile.
 func (x *explanations) beginEpisode(f *refusal, h *traffic) bool {
-	share, futile := x.rate.history.futile(x.rate.pace)
+	share, futile := x.rate.history.futile(x.rate.pace, x.unpaced)
 	if futile {
 		x.noise.prove(f.now, share)
-		x.rate = rate{}
+		x.rate, x.unpaced = rate{}, 0
+	} else if from := h.recent[0]; x.rate.pace == 0 && f.sent-from.at >= second {
+		x.unpaced = max(x.unpaced, from.rateTo(f.mark()))
 	}
 	x.episode = episode{first: f.mark(), pacing: f.pacing, recent: h.recent, lastSent: h.lastSent}
 	x.before, x.byRate = x.rate, false

@@ -80,17 +80,21 @@ func slowLimit(n int, period time.Duration) kindOfBatch {
 	}
 }
 
-func blocks(b *batch) time.Duration {
-	n, block := b.count(3, 20), b.span(15*time.Second, time.Minute)
-	var until time.Duration
-	window := perWindow(n, time.Second, 0)
-	b.calls, b.rule = 200*n, func(now time.Duration, _ int) (bool, time.Duration) {
-		if ok, _ := window(now, 0); !ok && now >= until {
-			until = now + block
+// blocks refuses all for a time after one call too many. With renewed, each call in
+// that time starts it again.
+func blocks(renewed bool) kindOfBatch {
+	return func(b *batch) time.Duration {
+		n, block := b.count(3, 20), b.span(15*time.Second, time.Minute)
+		var until time.Duration
+		window := perWindow(n, time.Second, 0)
+		b.calls, b.rule = 200*n, func(now time.Duration, _ int) (bool, time.Duration) {
+			if ok, _ := window(now, 0); !ok && now >= until || renewed && now < until {
+				until = now + block
+			}
+			return now >= until, 0
 		}
-		return now >= until, 0
+		return 200 * time.Second
 	}
-	return 200 * time.Second
 }
 
 func noiseOf(least, most float64) kindOfBatch {
@@ -107,29 +111,31 @@ func TestRefusalsAloneLeadToTheLimit(t *testing.T) {
 		refused, pace float64 // in percent, on average
 	}{
 		{"no burst", bucketOf(1, 1), 2.4, 89},
-		{"no burst, 503", bucketOf(1, 1).with(bare503).with(longBatch), 1.8, 92},
-		{"no burst, jitter", bucketOf(1, 1).with(muchJitter), 2.4, 82.5},
-		{"no burst, slow replies", bucketOf(1, 1).with(slowReplies), 3, 86},
+		{"no burst, 503", bucketOf(1, 1).with(bare503).with(longBatch), 1.8, 92.5},
+		{"no burst, jitter", bucketOf(1, 1).with(muchJitter), 2.5, 82.5},
+		{"no burst, jitter, long", bucketOf(1, 1).with(muchJitter).with(longBatch), 1.9, 84.5},
+		{"no burst, slow replies", bucketOf(1, 1).with(slowReplies), 3, 86.5},
 		{"no burst, whole seconds", bucketOf(1, 1).with(wholeSeconds), 1, 81.5},
-		{"a little burst, exact waits", bucketOf(1.2, 2).with(exactWaits), 2.6, 95.5},
-		{"a bucket", bucketOf(3, 60), 3.8, 97.5},
-		{"a bucket, slow replies", bucketOf(3, 60).with(slowReplies), 3, 96},
+		{"a little burst, exact waits", bucketOf(1.2, 2).with(exactWaits), 3, 95.5},
+		{"a bucket", bucketOf(3, 60), 3.9, 98},
+		{"a bucket, slow replies", bucketOf(3, 60).with(slowReplies), 3.1, 96},
 		{"a bucket, whole seconds", bucketOf(3, 60).with(wholeSeconds), 2.8, 88.5},
 		{"a rate that drops and returns", rateDrops, 3.3, 92},
 		{"a short window", windowOf(time.Second, 2*time.Second), 4.8, 90},
 		{"a short window, whole seconds", windowOf(time.Second, 2*time.Second).with(wholeSeconds), 3.5, 86},
-		{"a long window", windowOf(3*time.Second, time.Minute), 6.3, 89.5},
+		{"a long window", windowOf(3*time.Second, time.Minute), 6.1, 88.5},
 		{"a long window, whole seconds", windowOf(3*time.Second, time.Minute).with(wholeSeconds), 4, 94},
-		{"10 a minute", slowLimit(10, time.Minute), 32, 86.5},
-		{"5 an hour", slowLimit(5, time.Hour), 143, 85},
-		{"a block", blocks, 3.6, 33},
+		{"10 a minute", slowLimit(10, time.Minute), 31, 86.5},
+		{"5 an hour", slowLimit(5, time.Hour), 143, 85.5},
+		{"a block that is renewed", blocks(true), 4, 24.5},
+		{"a block", blocks(false), 3.6, 33.5},
 		{"a cap, quick calls", capWith(20*time.Millisecond, time.Second), 3.1, 92.5},
 		{"a cap, slow calls, 503", capWith(time.Second, 2*time.Minute).with(bare503), 3.9, 96},
 		{"a cap, whole seconds", capWith(250*time.Millisecond, time.Second).with(wholeSeconds), 1.4, 87},
 		{"a cap that the server names", capWith(250*time.Millisecond, time.Second).with(saysTooMany), 3, 92.5},
 		{"rare noise", noiseOf(0.002, 0.02).with(bare503), 1, 95.5},
 		{"some noise", noiseOf(0.02, 0.1), 6.2, 74},
-		{"much noise", noiseOf(0.2, 0.5), 59, 32.5},
+		{"much noise", noiseOf(0.2, 0.5), 59, 34},
 	} {
 		t.Run(row.name, func(t *testing.T) {
 			t.Parallel()

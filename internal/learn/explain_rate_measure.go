@@ -41,7 +41,8 @@ const (
 	// futileRuns bad runs, is none of a limiter's: that would have relented.
 	futileShare, futileRuns = 0.4, 3
 	// Runs that are too short to measure by only ever lower the base. Once that is at
-	// spiralShare of the best rate, chance is likelier than a drop of the limit.
+	// spiralShare of the best rate, chance is likelier than a drop of the limit. At
+	// a hundredth of what passed unpaced, one such run will do.
 	spiralShare = 0.1
 	// A run of longRun calls measures a limiter well, so the next base holds. After
 	// sparseRuns of them that were refused all the same, the same goes for a rate that
@@ -95,10 +96,10 @@ func (s *spell) add(m measurement, refusals int64) {
 
 // futile reports whether a refusal at the given pace shows that slowing down is no
 // use, and the share of calls that are refused anyway.
-func (h *rateHistory) futile(pace float64) (share float64, futile bool) {
+func (h *rateHistory) futile(pace, unpaced float64) (share float64, futile bool) {
 	s := &h.spell
 	dense := s.runs > futileRuns && pace < futileShare*s.best
-	spiral := s.tiny > futileRuns && pace < spiralShare*h.peak
+	spiral := s.tiny > futileRuns && pace < spiralShare*h.peak || s.tiny > 0 && pace < spiralShare*spiralShare*unpaced
 	sparse := s.sparse >= sparseRuns && pace < futileShare*h.peak
 	return float64(s.refusals) / float64(max(s.calls, 1)), dense || sparse || spiral
 }
@@ -181,6 +182,9 @@ func (r *rate) measure(e *episode, next mark) measurement {
 // after returns the rate that follows an episode, which ends with the call at next.
 func (r rate) after(e *episode, next mark) rate {
 	m, h := r.measure(e, next), &r.history
+	if e.floor == 0 && e.tries == 0 && e.pause > longDry {
+		m.dry = e.pause // for all we know, it was dry for as long as we paused
+	}
 	surprise := m.dry > max(longDry, 4*h.lastDry) && (m.likely < r.base/deepestFall || m.dry > briskPause)
 	h.outage, h.lastDry = surprise, m.dry
 	h.spell.add(m, e.refusals)
@@ -228,6 +232,10 @@ func (r *rate) raise(e *episode, m measurement, margin float64) float64 {
 		held = r.base
 	}
 	h.climb, h.refused, h.hoped = r.run, e.first, e.pacing.proven > (1+firstCut)*m.mean
+	if e.pacing.proven < (1+firstCut)*r.base {
+		const fading = 0.8 // of a depth that keeps climbs from proving anything
+		r.burst.least *= fading
+	}
 	return max(m.likely*(1-margin), held*(1-margin/2))
 }
 
@@ -269,7 +277,7 @@ func (r *rate) plan(e *episode, m measurement, base, margin float64, now int64) 
 		stay = min(stay, timesRun*m.accepted*gap)
 	}
 	longest := longestStay
-	if m.dry < max(longDry, gap) { // a test is cheap, so the more doubt, the sooner
+	if max(m.dry, m.waste) < max(longDry, gap) { // a test is cheap, so the more doubt, the sooner
 		longest = int64(float64(longest) * (1 - doubt) * (1 - doubt))
 	}
 	stay = min(stay, max(longest, 2*gap))

@@ -183,7 +183,7 @@ func TestACapIsFoundExactlyAndHungCallsDoNotBlockIt(t *testing.T) {
 	for _, n := range []int{1, 2, 7, 20} {
 		c := taughtBy(atMost(n), time.Second)
 		belief, _ := c.belief(learn.KindCap)
-		assert.EqualValues(t, n, belief.Value)
+		assert.InDelta(t, n, belief.Value, 0)
 		assert.False(t, c.believes(learn.KindRate))
 		require.Len(t, c.volley(100), n)
 		assert.Equal(t, meter.ReasonSlots, c.check().Reason)
