@@ -137,12 +137,9 @@ func (x *explanations) beginEpisode(f *refusal, h *traffic) bool {
 	return futile
 }
 
-// capMayExplain asks more of a cap where a rate has explained refusals so far. A
-// provider that names a backoff knows that its refusal is of another kind.
+// capMayExplain reports whether to think of a cap. A provider that names a backoff
+// knows that its refusal is of another kind.
 func (x *explanations) capMayExplain(f *refusal, h *traffic) bool {
-	if x.rate.pace > 0 && (x.rate.history.rough || f.beside < int64(h.peak)) {
-		return false
-	}
 	return f.reply.Backoff == 0 && x.cap.suspect(f, h)
 }
 

@@ -41,9 +41,8 @@ const (
 	// futileRuns bad runs, is none of a limiter's: that would have relented.
 	futileShare, futileRuns = 0.4, 3
 	// Runs that are too short to measure by only ever lower the base. Once that is at
-	// spiralShare of the best rate, chance is likelier than a drop of the limit. At
-	// a hundredth of what passed unpaced, one such run will do.
-	spiralShare = 0.1
+	// spiralShare of what passed unpaced, chance is likelier than a drop of the limit.
+	spiralShare = 0.01
 	// A run of longRun calls measures a limiter well, so the next base holds. After
 	// sparseRuns of them that were refused all the same, the same goes for a rate that
 	// was delivered earlier.
@@ -71,16 +70,13 @@ type rateHistory struct {
 // spell is the runs since one held for its whole stay.
 type spell struct {
 	runs            int
-	tiny            int     // of them, the latest that were too short to measure by
+	tiny            bool    // the latest was too short to measure by
 	sparse          int     // of them, long ones that were refused at the base
 	best            float64 // the highest rate that one of them delivered
 	calls, refusals int64
 }
 
 func (s *spell) add(m measurement, refusals int64) {
-	if s.tiny++; m.accepted >= fewCalls {
-		s.tiny = 0
-	}
 	if m.climbed && m.accepted >= stayFactor {
 		*s = spell{}
 	} else if s.runs++; s.runs > 1 { // the first may straddle a change of the limit
@@ -92,6 +88,7 @@ func (s *spell) add(m measurement, refusals int64) {
 			s.best = max(s.best, m.mean)
 		}
 	}
+	s.tiny = m.accepted < fewCalls
 }
 
 // futile reports whether a refusal at the given pace shows that slowing down is no
@@ -99,7 +96,7 @@ func (s *spell) add(m measurement, refusals int64) {
 func (h *rateHistory) futile(pace, unpaced float64) (share float64, futile bool) {
 	s := &h.spell
 	dense := s.runs > futileRuns && pace < futileShare*s.best
-	spiral := s.tiny > futileRuns && pace < spiralShare*h.peak || s.tiny > 0 && pace < spiralShare*spiralShare*unpaced
+	spiral := s.tiny && pace < spiralShare*unpaced
 	sparse := s.sparse >= sparseRuns && pace < futileShare*h.peak
 	return float64(s.refusals) / float64(max(s.calls, 1)), dense || sparse || spiral
 }
@@ -199,15 +196,10 @@ func (r rate) after(e *episode, next mark) rate {
 		cost := float64(e.refusals) + seconds(m.waste)*m.likely
 		margin = min(leastMargin+marginPerCall*cost, widestMargin)
 	}
-	// The first guess takes a burst to be a second's worth, if the wait was a second.
-	longerWindow := h.rough && r.deep() && e.floor == second && float64(m.accepted) <= (1+firstCut)*r.burst.calls
 	var base float64
-	switch {
-	case longerWindow:
-		base = m.mean * (1 + firstCut)
-	case m.climbed:
+	if m.climbed {
 		base = r.raise(e, m, margin)
-	default:
+	} else {
 		base = r.lower(e, m, margin)
 	}
 	if m.accepted >= stayFactor {
@@ -235,6 +227,10 @@ func (r *rate) raise(e *episode, m measurement, margin float64) float64 {
 	if e.pacing.proven < (1+firstCut)*r.base {
 		const fading = 0.8 // of a depth that keeps climbs from proving anything
 		r.burst.least *= fading
+		// A deep bucket would have saved what the stay left unused, so the mean would not rise.
+		if r.burst.seconds >= 1 && !h.window && m.mean > (1+leastMargin)*r.base {
+			r.burst.calls *= fading * fading
+		}
 	}
 	return max(m.likely*(1-margin), held*(1-margin/2))
 }
