@@ -27,9 +27,9 @@ const (
 
 	// stayFactor is how many times a refusal's cost passes before the next is risked.
 	// With a deep burst, a slow pace loses little and a refusal seldom comes alone.
-	stayFactor, deepStayFactor = 50, 90
+	stayFactor, deepStayFactor = 50, 120
 	// eagerStay shortens the stay while the rate is under half of what it has been.
-	eagerStay = 0.4
+	eagerStay = 0.33
 	// longestStay leaves a minute of three to climb, should the limit be lifted.
 	longestStay = 100 * second
 	// trialsPerStay makes trials longer where refusals are dear.
@@ -196,10 +196,15 @@ func (r rate) after(e *episode, next mark) rate {
 		cost := float64(e.refusals) + seconds(m.waste)*m.likely
 		margin = min(leastMargin+marginPerCall*cost, widestMargin)
 	}
+	// The first guess takes a burst to be a second's worth, if the wait was a second.
+	longerWindow := h.rough && r.deep() && e.floor == second && float64(m.accepted) <= (1+firstCut)*r.burst.calls
 	var base float64
-	if m.climbed {
+	switch {
+	case longerWindow:
+		base = m.mean * (1 + firstCut)
+	case m.climbed:
 		base = r.raise(e, m, margin)
-	} else {
+	default:
 		base = r.lower(e, m, margin)
 	}
 	if m.accepted >= stayFactor {
