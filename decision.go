@@ -48,12 +48,11 @@ type meterDecision struct {
 func (l *Limiter) decideByMeter(now int64, key string, cost int, priority Priority, waits bool) meterDecision {
 	hashed, p := shard.KeyOf(key), sched.Priority(priority)
 	t := &l.tables[hashed.Shard()]
-	t.shard.Lock()
-	defer t.shard.Unlock()
-
+	t.shard.Lock() // unlocked by hand: a defer would add a twentieth to an Allow
 	e, only, load := t.entries.Get(hashed), t.only, meter.Load{Calls: 1, Cost: max(int64(cost), 1)}
 	needsLane := only == nil || e != nil && e.lane != nil || e == nil && t.overrides[hashed] != nil
 	if needsLane || cost < 0 || !only.Fits(load, p) {
+		t.shard.Unlock()
 		return meterDecision{}
 	}
 	switch {
@@ -67,6 +66,7 @@ func (l *Limiter) decideByMeter(now int64, key string, cost int, priority Priori
 	if wait == 0 || !waits {
 		t.shard.count(cost, wait == 0)
 	}
+	t.shard.Unlock()
 	return meterDecision{only, wait, left}
 }
 

@@ -37,6 +37,8 @@ type engineShard struct {
 	sched.Shard
 	engine *engine
 	spare  *claim // for decisions that end before the lock is released
+
+	_ [40]byte // rounds the size up to whole cache lines, so that shards share none
 }
 
 // tenant is one owner of quota: a transport's scope or a limiter's key.
