@@ -15,8 +15,8 @@ type Gate struct {
 	Key   string // which instance it is: an endpoint, a channel
 	Meter meter.Meter
 
-	inFlight int64        // what is charged at its end, and so is not yet in the meter
-	divided  *meter.Meter // what went while a store was down, times the replicas
+	inFlight int64  // what is charged at its end, and so is not yet in the meter
+	fleet    *fleet // nil without a store
 }
 
 // NewGates returns a gate for each limit.
@@ -31,7 +31,7 @@ func Replace(now int64, old []*Gate, limits []*Limit) []*Gate {
 		for i, l := range limits {
 			j := slices.IndexFunc(old, func(g *Gate) bool { return succeeds(l, g.Limit) })
 			if gates[i] == nil && j >= 0 {
-				old[j].convert(now, l)
+				old[j].Convert(now, l)
 				gates[i] = old[j]
 				old = slices.Delete(old, j, j+1)
 			}
@@ -45,10 +45,11 @@ func Replace(now int64, old []*Gate, limits []*Limit) []*Gate {
 	return gates
 }
 
-func (g *Gate) convert(now int64, to *Limit) {
+// Convert puts another limit in place of the gate's. What was spent stays spent.
+func (g *Gate) Convert(now int64, to *Limit) {
 	g.Meter.Convert(&g.Rule, &to.Rule, now)
-	if g.divided != nil {
-		g.divided.Convert(&g.Rule, &to.Rule, now)
+	if g.fleet != nil {
+		g.fleet.divided.Convert(&g.Rule, &to.Rule, now)
 	}
 	g.Limit = to
 }
@@ -87,69 +88,66 @@ func (g *Gate) hold(now, ready int64) meter.Hold {
 	}
 }
 
+// A mark is the meter's, or else one of these. It records how a claim was charged,
+// because the limit may be replaced before the claim is released.
+const (
+	slotMark     = -1 // it holds a slot
+	openSlotMark = -2 // and that until its body is closed
+	atEndMark    = -3 // less the units that are to be charged at its end
+)
+
 // Take implements sched.Gate.
 func (g *Gate) Take(now int64, c *sched.Claim) int64 {
 	n := g.Units(c.Load())
 	if g.chargedAtEnd() {
 		g.inFlight += n
-		return 0
+		return atEndMark - n
 	}
 	if g.Algorithm == meter.TokenBucket && c.Due() < now {
 		// Were a late timer charged, a small bucket would never reach its rate.
 		now = min(now, g.Meter.ReadyAt(&g.Rule, c.Due(), 0, n))
 	}
-	g.Meter.Take(&g.Rule, now, n)
-	return g.Meter.Mark(&g.Rule)
+	switch g.Meter.Take(&g.Rule, now, n); {
+	case !g.Slots():
+		return g.Meter.Mark(&g.Rule)
+	case g.UntilClose:
+		return openSlotMark
+	default:
+		return slotMark
+	}
 }
 
 // Release implements sched.Gate.
 func (g *Gate) Release(now int64, c *sched.Claim, mark int64, how sched.Ending) {
-	switch n := g.Units(c.Load()); {
-	case !g.endsAt(how):
-	case g.chargedAtEnd():
-		g.inFlight -= n
-		if how != sched.Unused {
+	switch {
+	case !endsAt(how, mark == openSlotMark):
+	case mark <= atEndMark:
+		n := atEndMark - mark
+		if g.inFlight -= n; how != sched.Unused && !g.Slots() {
 			g.Meter.Take(&g.Rule, now, n)
 		}
-	case how == sched.Unused, g.Slots():
-		g.Meter.Refund(&g.Rule, now, mark, n)
+	case mark < 0 && g.Slots(), mark >= 0 && !g.Slots() && how == sched.Unused:
+		g.Meter.Refund(&g.Rule, now, mark, g.Units(c.Load()))
 	}
 }
 
-// endsAt picks the limit's own of the two releases of a claim that was left open.
-func (g *Gate) endsAt(how sched.Ending) bool {
-	if g.UntilClose {
+// endsAt picks one of the two releases of a claim that was left open.
+func endsAt(how sched.Ending, untilClose bool) bool {
+	if untilClose {
 		return how != sched.Open
 	}
 	return how != sched.Closed
 }
 
-// Remaining returns how many units fit now.
+// Remaining returns how many units fit now, but for those that are charged at their end.
 func (g *Gate) Remaining(now int64) int64 { return g.Meter.Remaining(&g.Rule, now) }
+
+// Spare returns how many units are left, as far as this process knows.
+func (g *Gate) Spare(now int64) int64 {
+	return max(min(g.Remaining(now)-g.inFlight, g.Capacity()-g.fleetSpent(now)), 0)
+}
 
 // Rested reports whether forgetting the gate would change no decision from now on.
 func (g *Gate) Rested(now int64) bool {
-	return g.inFlight == 0 && g.Meter.Rested(&g.Rule, now) && (g.divided == nil || g.divided.Rested(&g.Rule, now))
-}
-
-// CheckShare says what holds c if so many processes divide the limit evenly. A
-// process's share is counted apart from the limit itself.
-func (g *Gate) CheckShare(now int64, c *sched.Claim, replicas int64) meter.Hold {
-	if g.divided == nil {
-		g.divided = new(meter.Meter)
-	}
-	need := min(g.Units(c.Load())*replicas+g.KeptFrom(c.Priority()), g.Capacity())
-	return g.hold(now, g.divided.ReadyAt(&g.Rule, now, 0, need))
-}
-
-// TakeShare charges c to the share, after CheckShare.
-func (g *Gate) TakeShare(now int64, c *sched.Claim, replicas int64) {
-	g.divided.Take(&g.Rule, now, g.Units(c.Load())*replicas)
-}
-
-// ReleaseShare frees the slot that TakeShare took, if it took one.
-func (g *Gate) ReleaseShare(now int64, c *sched.Claim, replicas int64, how sched.Ending) {
-	if g.Slots() && g.endsAt(how) {
-		g.divided.Refund(&g.Rule, now, 0, g.Units(c.Load())*replicas)
-	}
+	return g.inFlight == 0 && g.Meter.Rested(&g.Rule, now) && (g.fleet == nil || g.fleet.divided.Rested(&g.Rule, now))
 }

@@ -25,6 +25,18 @@ type Store interface {
 	Settle(ctx context.Context, c *Claim, s *Settlement) Health
 }
 
+// Forgetter is a Store that can drop what replies have taught. It is apart from
+// Store, whose methods are part of a released interface.
+type Forgetter interface {
+	Forget(ctx context.Context, scope Learned) error
+}
+
+// Learned names a scope and some of its quotas, as in a Claim.
+type Learned struct {
+	Scope  string
+	Quotas []string
+}
+
 // Claim asks for room for one call.
 type Claim struct {
 	// Scope names the owner of the quota. It may be a secret, of any length and

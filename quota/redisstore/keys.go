@@ -10,16 +10,17 @@ import (
 	"github.com/throttle/throttle/internal/share"
 )
 
-// format is the version of keys and values. Whatever changes either must raise
-// it, and go on reading testdata/format1.json.
+// format is the version of keys and values. Whatever changes either, other than by
+// a new key that a process may ignore, must raise it, and go on reading testdata/format1.json.
 const format = "1"
 
 // Suffixes of the keys that go with a limit's or a quota's own.
 const (
-	logSuffix   = ":log"
-	heldSuffix  = ":held"
-	pauseSuffix = "pause"
-	probeSuffix = "probe"
+	logSuffix     = ":log"
+	heldSuffix    = ":held"
+	pauseSuffix   = "pause"
+	probeSuffix   = "probe"
+	receiptPrefix = "t:"
 )
 
 // tags are the letters by which keys and scripts know the algorithms.
@@ -61,10 +62,12 @@ func (k keyspace) learned(quota string) string { return k.scope + "k:" + digest(
 
 func (k keyspace) pause() string { return k.scope + pauseSuffix }
 
-// probeKey returns a key on the same shard as key.
-func probeKey(key string) string {
+func probeKey(key string) string { return beside(key, probeSuffix) }
+
+// beside returns a key of the given name on the same shard as key.
+func beside(key, name string) string {
 	space, _, _ := strings.Cut(key, "}")
-	return space + "}:" + probeSuffix
+	return space + "}:" + name
 }
 
 // digest stands in for text that may be secret, long or binary.

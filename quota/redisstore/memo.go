@@ -159,6 +159,17 @@ func (m *memo) revise(c *share.Claim, end *share.Settlement) {
 	}
 }
 
+func (m *memo) dropRefusals() {
+	for i := range m.shards {
+		s := &m.shards[i]
+		s.mu.Lock()
+		for _, e := range s.entries {
+			e.refusals = nil
+		}
+		s.mu.Unlock()
+	}
+}
+
 // entryLocked returns the entry for id, which it adds if need be.
 func (s *shard) entryLocked(id uint64, now time.Time) *entry {
 	e := s.entries[id]

@@ -28,12 +28,15 @@ var (
 	bucketLua string
 	//go:embed lua/probe.lua
 	probeLua string
+	//go:embed lua/forget.lua
+	forgetLua string
 
 	takeScript   = newScript(stateLua + holdsLua + limitsLua + learnedLua + lineLua + takeLua)
 	settleScript = newScript(stateLua + holdsLua + limitsLua + learnedLua + settleLua)
 	renewScript  = newScript(stateLua + holdsLua + renewLua)
 	bucketScript = newScript(bucketLua)
 	probeScript  = newScript(probeLua)
+	forgetScript = newScript(forgetLua)
 )
 
 type script struct{ source, hash string }

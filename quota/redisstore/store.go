@@ -10,11 +10,13 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"hash/maphash"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 
@@ -37,7 +39,10 @@ type Store struct {
 	memo   memo
 }
 
-var _ quota.Store = (*Store)(nil)
+var (
+	_ quota.Store     = (*Store)(nil)
+	_ share.Forgetter = (*Store)(nil)
+)
 
 // New returns a store that uses client, which stays the caller's to close. It
 // does not contact the server, so a program can start while the server is down.
@@ -104,6 +109,26 @@ func (s *Store) Settle(ctx context.Context, c *share.Claim, end *share.Settlemen
 	h := s.health(nil)
 	h.Corrupt = corrupt
 	return h
+}
+
+// Forget is for package throttle. It drops a scope's pauses and reported quotas.
+func (s *Store) Forget(ctx context.Context, scope share.Learned) error {
+	if err := s.link.check(ctx); err != nil {
+		return err
+	}
+	const most = 1000 // keys at once, well within Lua's stack
+	keys := newKeyspace(s.prefix, scope.Scope)
+	defer s.memo.dropRefusals()
+	for quotas := range slices.Chunk(scope.Quotas, most) {
+		r := &request{script: forgetScript, keys: []string{keys.pause()}}
+		for _, quota := range quotas {
+			r.keys = append(r.keys, keys.learned(quota))
+		}
+		if err := s.link.run(ctx, r); err != nil {
+			return cmp.Or(ctx.Err(), err)
+		}
+	}
+	return nil
 }
 
 // settle ends the part of a claim that one script granted, and reports corruption.

@@ -62,9 +62,10 @@ func (s *Store) ask(ctx context.Context, c *share.Claim, p plan) (verdict, error
 	if ctx.Err() != nil {
 		return verdict{}, errAbandoned
 	}
-	keys := newKeyspace(s.prefix, c.Scope)
+	keys, id := newKeyspace(s.prefix, c.Scope), rand.Uint64N(1<<idBits)+1
 	if p.short {
 		r := bucketRequest(keys, c)
+		s.addReceipt(r, c, id)
 		if err := s.await(ctx, c, r); err != nil {
 			return verdict{}, err
 		}
@@ -74,7 +75,8 @@ func (s *Store) ask(ctx context.Context, c *share.Claim, p plan) (verdict, error
 		}
 	}
 
-	r := s.takeRequest(keys, c, p.id, rand.Uint64N(1<<idBits)+1, p.extra)
+	r := s.takeRequest(keys, c, p.id, id, p.extra)
+	s.addReceipt(r, c, id)
 	if err := s.await(ctx, c, r); err != nil {
 		return verdict{}, err
 	}

@@ -1,9 +1,12 @@
 -- Takes from one token bucket that has no lease and no waiter. It is the short
 -- way for cold keys, and must agree with the bucket of limits.lua.
 --
--- ARGV: units, burst, headroom, microseconds a unit.
+-- ARGV: units, burst, headroom, microseconds a unit, life of the receipt (see receipt.go).
 -- Returns the new value on a grant, the wait and the room on a refusal, and 0
 -- if the value needs take.lua.
+
+local receipt = KEYS[2] and redis.call('GET', KEYS[2])
+if receipt then return receipt end
 
 local time = redis.call('TIME')
 local clock = time[1] * 1000000 + time[2]
@@ -30,4 +33,5 @@ spent = spent + units
 value = string.format(spent == units and 'b %d %d' or 'b %d %.9f', now, spent)
 local life = math.min(now - clock + spent * interval, 3e15)
 redis.call('SET', KEYS[1], value, 'PX', string.format('%d', life / 1000 + 1000))
+if KEYS[2] then redis.call('SET', KEYS[2], value, 'PX', ARGV[5]) end
 return value

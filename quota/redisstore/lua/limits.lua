@@ -243,6 +243,8 @@ local function openLimit(holdID, holdLife)
     return clamp(ceil(now - clock + meter.delay(n + (holds and holds.units or 0))), 1, FOREVER)
   end
 
+  function gate.holdsCall() return holds and holds.has(member) end
+
   function gate.take()
     if not holds then return meter.add(rule.units) end
     holds.add(member)

@@ -4,6 +4,15 @@
 -- {'', corrupt key, draw, remaining, cause, wait, certain, route1, route2} on a
 -- refusal. The note is what settle.lua needs: see ticket.go.
 
+-- See receipt.go.
+local receiptLife = ARGV[#ARGV]
+local receiptKey = receiptLife ~= '0' and KEYS[#KEYS]
+local receipt = receiptKey and redis.call('GET', receiptKey)
+if receipt then
+  local draw, left, leased, note = string.match(receipt, '^(%S+) (%S+) (%S+) (.*)$')
+  return { note, '', tonumber(draw), tonumber(left), tonumber(leased) }
+end
+
 local id, holdID, holdLife = nextNumber(), nextText(), nextNumber()
 local call = { calls = 1, units = nextNumber(), output = nextNumber() }
 local peek, waits = nextFlag(), nextFlag()
@@ -24,6 +33,15 @@ if nextFlag() then
   for _, quota in ipairs(k.quotas) do table.insert(learned, quotaGate(k, quota, call)) end
   retest = untilRetest(k, learned, scopePause)
   if retest ~= 0 then append(gates, learned) end
+end
+
+-- A call that is held as in flight already was granted by an earlier run, whose
+-- reply was lost. Its marks are lost too, so it will get no refund.
+local flight = holdID .. ' ' .. digits(call.units) .. ' ' .. digits(call.output)
+if #filter(limits, function(gate) return gate.holdsCall() end) > 0 then
+  local note = { 'g', digits(clock), holdID, k and k.flights.has(flight) and '1' or '0', '0' }
+  for _ = 1, #limits do table.insert(note, '0') end
+  return { table.concat(note, ' '), corrupt, -1, 0, 0 }
 end
 
 local since, newest = findPlaces(gates, id)
@@ -78,7 +96,7 @@ if not peek then
 
   -- Calls are counted in flight unless replies have lately come with no quota.
   tracked = k and (probe or #k.quotas > 0 or k.state.heard + MEMORY < k.now)
-  if tracked then k.flights.add(holdID .. ' ' .. digits(call.units) .. ' ' .. digits(call.output)) end
+  if tracked then k.flights.add(flight) end
   if probe then
     local again = not crowded and k.now - k.state.probed < 2 * SECOND
     k.state.probed, k.state.probes, k.changed = k.now, again and k.state.probes + 1 or 1, true
@@ -98,4 +116,8 @@ for _, gate in ipairs(limits) do
 end
 local sent = k and max(clock, k.state.at) or clock
 local note = append({ 'g', digits(sent), holdID, tracked and '1' or '0', retest == 0 and '2' or probe and '1' or '0' }, marks)
-return { table.concat(note, ' '), corrupt, least and least.draw or -1, least and remaining(least) or 0, leased }
+local text, draw, left = table.concat(note, ' '), least and least.draw or -1, least and remaining(least) or 0
+if receiptKey then
+  redis.call('SET', receiptKey, table.concat({ digits(draw), digits(left), digits(leased), text }, ' '), 'PX', receiptLife)
+end
+return { text, corrupt, draw, left, leased }
