@@ -26,6 +26,9 @@ type holds struct {
 	next  int64 // no call leaves before it
 	gap   int64 // the least that the provider says to leave between calls
 	slots int64 // the cap on calls in flight that headers report, or 0
+
+	keep     float64 // the share of the rate that is kept for high priority
+	nextHigh int64   // when that share has room for another call
 }
 
 // evidence is what the rest of the Learner knows about a reply.
@@ -100,6 +103,13 @@ func (in *inferred) start(t *Ticket, due, inFlight, pausedUntil int64) {
 // where that would bring two calls closer than a limiter without a burst allows.
 func (x *holds) space(sent, due int64) {
 	paced := gapOf(x.rate.pace)
+	if x.keep > 0 && paced > 0 {
+		if sent < x.next {
+			x.takeKept(sent, paced)
+			return
+		}
+		paced = int64(float64(paced) / (1 - x.keep))
+	}
 	if gap := max(x.gap, paced); gap > 0 {
 		x.next = max(x.next, due) + gap
 	}

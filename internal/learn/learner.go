@@ -26,13 +26,23 @@ type (
 
 // Config is what the user and the provider tell a Learner.
 type Config struct {
-	Spread      bool    // space calls evenly until the reset
-	Headroom    float64 // the share of each reported quota to leave alone
-	Coordinated bool    // a store divides the quota among its users
+	Spread   bool    // space calls evenly until the reset
+	Headroom float64 // the share of each reported quota to leave alone
+	// Keep, unless nil, returns the share of a quota that only calls of high priority
+	// may use. What is inferred from refusals has the name "".
+	Keep        func(quota string) float64
+	Coordinated bool // a store divides the quota among its users
 
 	FirstAlone bool // the first reply may report a quota, so the others wait for it
 	SlowStart  bool // no limit is known in advance, so calls may start a few at a time
 	Trusted    bool // the provider knows what its headers mean, so that is not put to the test
+}
+
+func (c *Config) keep(quota string) float64 {
+	if c.Keep == nil {
+		return 0
+	}
+	return c.Keep(quota)
 }
 
 // Learner holds what replies have taught about calls that share a quota.
@@ -72,7 +82,11 @@ func (l *Learner) Check(now, arrived int64, need Load, canWait bool) Hold {
 	if h := l.stated(now, need, canWait); h.Holds() {
 		return l.retest.shorten(now, h)
 	}
-	return meter.Longer(l.inferred.check(now, l.flight.Calls, canWait), l.pause.checkOrder(now, arrived))
+	h := meter.Longer(l.inferred.check(now, l.flight.Calls, canWait), l.pause.checkOrder(now, arrived))
+	if l.inferred.holds != nil && !h.Holds() {
+		return l.inferred.holds.checkKept(now, l.flight.Calls, l.config.keep(""))
+	}
+	return h
 }
 
 // stated is the hold that rests on the server's word.
@@ -98,6 +112,9 @@ func (l *Learner) Start(now, due int64, load Load) Ticket {
 	}
 	l.flight = l.flight.Plus(load)
 	l.pause.start(due)
+	if l.inferred.holds != nil {
+		l.inferred.holds.keep = l.config.keep("")
+	}
 	l.inferred.start(&t, due, l.flight.Calls, l.pause.hold.Until)
 	l.reported.start(&t, due, l.flight)
 	return t
@@ -213,6 +230,17 @@ func (l *Learner) Retract(now int64) {
 	l.inferred.retract(now)
 }
 
+// Forget drops every belief. The calls in flight still count, and one goes first.
+func (l *Learner) Forget(now int64) {
+	l.pause.lift(now)
+	l.reported.forget()
+	l.streak, l.retest = streak{served: l.streak.served}, retest{}
+	l.inferred.holds = nil
+	if l.inferred.ramp.open(); l.config.FirstAlone {
+		l.inferred.paused(l.seq, true)
+	}
+}
+
 // StatedUntil returns until when the server itself has said that no call will do.
 func (l *Learner) StatedUntil() int64 { return max(l.pause.stated, l.reported.spentUntil()) }
 
@@ -225,8 +253,17 @@ func (l *Learner) Rested(now int64) bool {
 		!l.reported.earliest(now, Load{Calls: 1, Cost: 1, Output: 1}, Load{}).Holds()
 }
 
-// Quotas calls yield with each reported quota.
-func (l *Learner) Quotas(now int64, yield func(Quota)) { l.reported.quotas(now, 0, yield) }
+// Quotas calls yield with each reported quota. One whose reset has passed is taken
+// to be full.
+func (l *Learner) Quotas(now int64, yield func(Quota)) {
+	for _, t := range l.reported.trackers {
+		q := t.quota(now)
+		if t.renewed(now) {
+			q.Remaining = q.Limit
+		}
+		yield(q)
+	}
+}
 
 // Beliefs returns all that the Learner holds calls to at present.
 func (l *Learner) Beliefs(now int64) []Belief {

@@ -31,6 +31,13 @@ func (s *scale) factor(u quota.Unit) float64 {
 	if u == quota.UnitCalls {
 		return max(s.lost/s.ours, 1)
 	}
-	const cushion = 1.15 // for calls that cost more than the average
-	return max(cushion*s.lost/s.ours, 1.0/8)
+	return max(s.cushion(u)*s.lost/s.ours, 1.0/8)
+}
+
+// cushion is the part of the factor that allows for calls that cost more than the average.
+func (s *scale) cushion(u quota.Unit) float64 {
+	if s.ours == 0 || u == quota.UnitCalls {
+		return 1
+	}
+	return 1.15
 }

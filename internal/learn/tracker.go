@@ -76,7 +76,10 @@ func (t *tracker) units(l Load) float64 {
 	return amountIn(l, t.unit) * t.scale.factor(t.unit)
 }
 
-func (t *tracker) headroom() float64 { return math.Floor(t.config.Headroom * t.size) }
+// headroom is what a call of ordinary priority leaves alone.
+func (t *tracker) headroom() float64 { return t.leftToOthers() + t.kept() }
+
+func (t *tracker) leftToOthers() float64 { return math.Floor(t.config.Headroom * t.size) }
 
 // wanted is the level that a call needs. An estimate beyond the size of the
 // quota may be wrong, so such a call goes when the quota is full.

@@ -19,7 +19,7 @@ const (
 
 // ample reports cheaply that a call is far from being held, as most are.
 func (t *tracker) ample(now int64, need, out Load) bool {
-	return t.next <= now && !t.rivals.possible() && t.current.remaining > t.units(need.Plus(out))+t.config.Headroom*t.size+t.reserve+1
+	return t.next <= now && !t.rivals.possible() && t.current.remaining > t.units(need.Plus(out))+t.headroom()+t.reserve+1
 }
 
 func (t *tracker) check(now int64, need Load, f flight, canWait bool) Hold {

@@ -24,11 +24,13 @@ const (
 	ReasonPace
 	ReasonTurn
 	ReasonBackoff
+	ReasonStopped
 )
 
 var reasonNames = [...]string{
 	ReasonLimit: "limit", ReasonSlots: "slots", ReasonQuota: "quota", ReasonPause: "pause",
 	ReasonProbe: "probe", ReasonPace: "pace", ReasonTurn: "turn", ReasonBackoff: "backoff",
+	ReasonStopped: "stopped",
 }
 
 func (r Reason) String() string { return reasonNames[r] }

@@ -159,6 +159,14 @@ func (t *Table) Finish(now int64, c *Call, reply *learn.Reply, succeeded bool) R
 	return result
 }
 
+// Forget joins all routes again, and drops every belief.
+func (t *Table) Forget(now int64) {
+	first := t.groups[0]
+	first.Forget(now)
+	*first = Group{Learner: first.Learner, ID: first.ID}
+	*t = Table{config: t.config, groups: []*Group{first}, lastID: t.lastID}
+}
+
 // Rested reports whether forgetting the Table would cost no more than a probe.
 func (t *Table) Rested(now int64) bool {
 	return !slices.ContainsFunc(t.groups, func(g *Group) bool { return !g.Rested(now) })

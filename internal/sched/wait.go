@@ -79,6 +79,14 @@ func (c *Claim) Sleep(ctx context.Context, h meter.Hold, status *Status, progres
 	c.Wait(ctx, status, progress)
 }
 
+// EndSleep cuts [Claim.Sleep] short.
+func (c *Claim) EndSleep(now int64) {
+	if c.asleep {
+		c.hold.Until = min(c.hold.Until, now)
+		c.signal()
+	}
+}
+
 // poll fills in the status, and returns when to look again if nothing wakes it.
 func (c *Claim) poll(status *Status) (alarm int64) {
 	s := c.group.shard
