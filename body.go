@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	// maxRequestBuffer is the largest body without GetBody that can be sent again.
-	maxRequestBuffer = 256 << 10
+	// defaultRequestBuffer is the largest body without GetBody that can be sent again,
+	// unless WithRequestBuffer says otherwise, up to maxRequestBuffer.
+	defaultRequestBuffer, maxRequestBuffer = 256 << 10, 1 << 30
 	// requestPatience is how long such a body may take before it counts as a stream.
 	requestPatience = 100 * time.Millisecond
 
@@ -37,11 +38,11 @@ func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != htt
 // makeReplayable reads ahead in a body that has no GetBody. A small one gets
 // one; a larger one goes out as a stream, once.
 func (c *call) makeReplayable() {
-	req := c.req
-	if !hasBody(req) || req.GetBody != nil || req.ContentLength > maxRequestBuffer {
+	req, limit := c.req, c.transport.requestBuffer
+	if !hasBody(req) || req.GetBody != nil || req.ContentLength > int64(limit) {
 		return
 	}
-	c.spool = spool.New(req.Body, maxRequestBuffer)
+	c.spool = spool.New(req.Body, limit)
 	c.req = req.WithContext(c.ctx)
 	c.req.Body, c.next = c.spool.Reader(), c.req
 	c.spool.Wait(c.ctx, requestPatience)

@@ -58,13 +58,14 @@ type config struct {
 	scope          func(*http.Request) string
 	maxAttempts    int
 	attemptTimeout time.Duration
+	requestBuffer  int
 	backOff        func() backoff.BackOff
 	rateGate       *rateGate
 	learning       learn.Config
 }
 
 func newConfig[O Option](options []O, use limit.Use) (c config, err error) {
-	c = config{maxQueue: defaultMaxQueue, maxWait: noMaxWait}
+	c = config{maxQueue: defaultMaxQueue, maxWait: noMaxWait, requestBuffer: defaultRequestBuffer}
 	for i, o := range options {
 		if Option(o) == nil {
 			return c, fmt.Errorf("throttle: option %d is nil", i+1)
@@ -212,6 +213,17 @@ func WithAttemptTimeout(d time.Duration) Option {
 	return option(func(c *config) error {
 		c.attemptTimeout = d
 		return errorUnless(d >= 0, "WithAttemptTimeout: %v is negative", d)
+	})
+}
+
+// WithRequestBuffer sets how many bytes of a request's body are kept in memory, so
+// that it can be sent again although the request has no GetBody. A larger body is
+// streamed once and not retried. The default is 256 KiB, and the most is 1 GiB. The
+// bound is for each call, and a call holds its copy while it waits.
+func WithRequestBuffer(size int) Option {
+	return option(func(c *config) error {
+		c.requestBuffer = size
+		return errorUnless(size >= 0 && size <= maxRequestBuffer, "WithRequestBuffer: %d is not between 0 and 1 GiB", size)
 	})
 }
 

@@ -22,6 +22,7 @@ func TestNewNamesAnInvalidOption(t *testing.T) {
 		"WithScope":          {throttle.WithScope(nil)},
 		"WithMaxAttempts":    {throttle.WithMaxAttempts(0), throttle.WithMaxAttempts(-1)},
 		"WithAttemptTimeout": {throttle.WithAttemptTimeout(-1)},
+		"WithRequestBuffer":  {throttle.WithRequestBuffer(-1), throttle.WithRequestBuffer(math.MaxInt)},
 		"WithBackOff":        {throttle.WithBackOff(nil)},
 		"WithRateLimiter":    {throttle.WithRateLimiter(nil)},
 		"WithHeadroom":       {throttle.WithHeadroom(-0.1), throttle.WithHeadroom(1), throttle.WithHeadroom(math.NaN())},

@@ -351,6 +351,18 @@ func TestBodiesWithoutGetBodyReplayUpToABound(t *testing.T) {
 	})
 }
 
+func TestWithRequestBufferMovesThatBound(t *testing.T) {
+	for _, c := range []struct{ buffer, size, status int }{{4 << 20, 4 << 20, 200}, {4 << 20, 4<<20 + 1, 429}, {0, 1, 429}} {
+		runInBubble(t, fmt.Sprint(c), func(t *testing.T) {
+			s := newStub(t, providers.Generic(), stubScript(stubRefusal("1")), throttle.WithRequestBuffer(c.buffer))
+			assert.Equal(t, c.status, s.do(stubRequest(t.Context(), "POST", "/", newCountedBody(strings.Repeat("x", c.size)))).status)
+			for _, hit := range s.seen() {
+				assert.Len(t, hit.body, c.size)
+			}
+		})
+	}
+}
+
 func TestBrokenGetBodyReturnsTheLastReply(t *testing.T) {
 	for name, err := range map[string]error{"error": io.ErrClosedPipe, "no body": nil} {
 		runInBubble(t, name, func(t *testing.T) {
