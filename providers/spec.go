@@ -1,10 +1,6 @@
 package providers
 
-import (
-	"bytes"
-	"encoding/json"
-	"fmt"
-)
+import "fmt"
 
 // Spec describes an API as plain data, which reads from and writes to JSON and
 // YAML. It needs a Name or an Extends. What it does not say is left to the preset
@@ -54,7 +50,7 @@ type RouteSpec struct {
 	// Limits names the limits that these calls draw on. "posts per {body.chat}"
 	// counts each chat apart, and does not count a call that names none.
 	Limits List[string] `json:"limits,omitempty" yaml:"limits,omitempty"`
-	// Cost is a number, such as 5 or "{body.items.#}". The default is 1.
+	// Cost is a number, such as 5 or "{body.items.#}". The default, and the least, is 1.
 	Cost Template `json:"cost,omitempty" yaml:"cost,omitempty"`
 	// Idempotent says that these calls are safe to repeat, whatever their method.
 	Idempotent bool `json:"idempotent,omitempty" yaml:"idempotent,omitempty"`
@@ -139,38 +135,12 @@ type ReadingSpec struct {
 // A path into JSON is that of github.com/tidwall/gjson, so "errors.#.code" is
 // the code of each error. A path into XML names the innermost elements, as in
 // "Error.Code". An error's body is read as by [ReplyBody], and that of a success
-// up to 8 MiB and for up to 30 seconds. One that is cut short has no fields.
+// up to 8 MiB and for up to 30 seconds. One that is cut short has no fields, except
+// for an error in JSON that is only longer than the bound.
 type Template string
-
-// UnmarshalJSON takes a number or a boolean for its text, as YAML does.
-func (t *Template) UnmarshalJSON(data []byte) error {
-	if len(data) > 0 && bytes.IndexByte([]byte(`"[{n`), data[0]) < 0 {
-		*t = Template(data)
-		return nil
-	}
-	return json.Unmarshal(data, (*string)(t))
-}
 
 // List is a list that JSON and YAML may also give as its only element.
 type List[T string | int] []T
-
-// UnmarshalJSON implements json.Unmarshaler.
-func (l *List[T]) UnmarshalJSON(data []byte) error {
-	if string(data) == "null" {
-		return nil
-	}
-	return l.UnmarshalYAML(func(v any) error { return json.Unmarshal(data, v) })
-}
-
-// UnmarshalYAML has the form that YAML libraries call without being imported.
-func (l *List[T]) UnmarshalYAML(unmarshal func(any) error) error {
-	var only T
-	if unmarshal(&only) == nil {
-		*l = List[T]{only}
-		return nil
-	}
-	return unmarshal((*[]T)(l))
-}
 
 // SpecError is a mistake in a [Spec].
 type SpecError struct {

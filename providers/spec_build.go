@@ -92,7 +92,7 @@ func (b *builder) hosts(given []string) []string {
 			hosts[i] = hosts[i][1:]
 		}
 		hasPort := strings.Count(host, ":") == 1 // an IPv6 address has more
-		if hosts[i] == "" || hasPort || strings.ContainsAny(hosts[i], "/*@[ ") {
+		if hosts[i] == "" || hasPort || strings.ContainsAny(hosts[i], "/*@[, ") {
 			b.failf(element("hosts", i), `want a host without a scheme or a port, such as "api.example.com" or ".example.com"`)
 		}
 	}
@@ -110,6 +110,9 @@ func (b *builder) limits(inherited []quota.Limit, given map[string]string) []quo
 		case limit.Name() != "" && limit.Name() != name:
 			err = fmt.Errorf("has a second name, %q", limit.Name())
 		}
+		if other := misspelt(inherited, name); other != "" {
+			err = fmt.Errorf("the preset spells it %q", other)
+		}
 		b.check("limits."+name, err)
 
 		limit = limit.Named(name)
@@ -126,6 +129,15 @@ func (b *builder) limits(inherited []quota.Limit, given map[string]string) []quo
 	return limits
 }
 
+// misspelt returns the name of the limit that name is another spelling of, or "".
+func misspelt(limits []quota.Limit, name string) string {
+	i := slices.IndexFunc(limits, func(l quota.Limit) bool { return sameName(l.Name(), name) })
+	if i < 0 || indexOfLimit(limits, name) >= 0 {
+		return ""
+	}
+	return limits[i].Name()
+}
+
 func indexOfLimit(limits []quota.Limit, name string) int {
 	return slices.IndexFunc(limits, func(l quota.Limit) bool { return l.Name() == name })
 }
@@ -134,7 +146,7 @@ func (b *builder) scope(text Template, base func(*http.Request) Scope) func(*htt
 	if text == "" {
 		return base
 	}
-	owner := b.requestTemplate("scope", text, nil)
+	owner := b.keyTemplate("scope", text, nil)
 	return func(r *http.Request) Scope {
 		s := base(r)
 		if name, complete := owner.fill(&request{Request: r}); complete {

@@ -2,6 +2,7 @@ package providers
 
 import (
 	"cmp"
+	"errors"
 	"math"
 	"net/http"
 	"slices"
@@ -67,6 +68,9 @@ func (b *builder) patterns(field string, texts []string) []urlpath.Pattern {
 	for i, text := range texts {
 		var err error
 		patterns[i], err = urlpath.Parse(text)
+		if strings.Contains(text, "/:") { // as some routers write a wildcard
+			err = errors.New(`want a wildcard as "{id}", not ":id"`)
+		}
 		b.check(element(field+".match", i), err)
 	}
 	return patterns
@@ -75,7 +79,7 @@ func (b *builder) patterns(field string, texts []string) []urlpath.Pattern {
 func (b *builder) route(field string, spec RouteSpec, p *urlpath.Pattern, limits []quota.Limit) *route {
 	r := &route{
 		quota:           b.requestTemplate(field+".quota", spec.Quota, p),
-		key:             b.requestTemplate(field+".key", spec.Key, p),
+		key:             b.keyTemplate(field+".key", spec.Key, p),
 		cost:            b.requestTemplate(field+".cost", spec.Cost, p),
 		quotaIsEndpoint: spec.Quota == "{endpoint}" && !slices.Contains(p.Names, "endpoint"),
 		idempotent:      spec.Idempotent,
@@ -88,7 +92,7 @@ func (b *builder) route(field string, spec RouteSpec, p *urlpath.Pattern, limits
 		if indexOfLimit(limits, name) < 0 {
 			b.failf(field, `no limit is named %q: want a name from limits, or "NAME per {value}"`, name)
 		}
-		r.draws = append(r.draws, draw{name, b.requestTemplate(field, Template(key), p)})
+		r.draws = append(r.draws, draw{name, b.keyTemplate(field, Template(key), p)})
 	}
 	return r
 }

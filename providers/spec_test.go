@@ -112,10 +112,16 @@ func TestJSONTakesWhatYAMLTakes(t *testing.T) {
 
 func TestAMistakeNamesItsField(t *testing.T) {
 	for text, field := range map[string]string{
-		`name: ""`:                                           "name",
-		`extends: gitbub`:                                    "extends",
-		`hosts: [a.test, "https://b.test"]`:                  "hosts[1]",
-		`hosts: a.test:443`:                                  "hosts[0]",
+		`name: ""`:                            "name",
+		`extends: gitbub`:                     "extends",
+		`hosts: [a.test, "https://b.test"]`:   "hosts[1]",
+		`hosts: a.test:443`:                   "hosts[0]",
+		`hosts: "a.test,b.test"`:              "hosts[0]",
+		`scope: header.X-Tenant`:              "scope",
+		`routes: [{match: "/{id}", key: id}]`: "routes[0].key",
+		`routes: [{match: "/users/:id"}]`:     "routes[0].match[0]",
+		`{limits: {a: 1/s}, routes: [{match: /a, limits: a per body.chat}]}`: "routes[0].limits[0]",
+		`{extends: stripe, limits: {stripe_endpoint: 1/s}}`:                  "limits.stripe_endpoint",
 		`scope: "{header}"`:                                  "scope",
 		`scope: "{path.first}"`:                              "scope",
 		`limits: {calls: 10/fortnight}`:                      "limits.calls",
@@ -155,6 +161,22 @@ func TestAMistakeNamesItsField(t *testing.T) {
 		require.ErrorAs(t, err, &mistake, text)
 		assert.Equal(t, field, mistake.Field, text)
 		assert.ErrorContains(t, err, field)
+	}
+}
+
+func TestAnUnknownKeyIsAMistake(t *testing.T) {
+	for text, field := range map[string]string{
+		`{"name":"a","rule":[{"status":503}]}`:                 "rule",
+		`{"name":"a","routes":[{"match":"/a","limit":"b"}]}`:   "routes[0].limit",
+		`{"name":"a","rules":[{"status":503},{"staus":503}]}`:  "rules[1].staus",
+		`{"name":"a","rules":[{"Status":503}]}`:                "rules[0].Status",
+		`{"name":"a","readings":[{"left":"{header.X-Left}"}]}`: "readings[0].left",
+	} {
+		for _, unmarshal := range []func([]byte, any) error{json.Unmarshal, yaml.Unmarshal} {
+			var mistake *providers.SpecError
+			require.ErrorAs(t, unmarshal([]byte(text), new(providers.Spec)), &mistake, text)
+			assert.Equal(t, field, mistake.Field)
+		}
 	}
 }
 

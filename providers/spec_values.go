@@ -101,6 +101,17 @@ func (b *builder) requestTemplate(field string, text Template, p *urlpath.Patter
 	return t
 }
 
+// keyTemplate is a requestTemplate that tells calls apart. With its braces left out
+// it would be a constant, and silently put them all together.
+func (b *builder) keyTemplate(field string, text Template, p *urlpath.Pattern) template[request] {
+	if name := string(text); text.isConstant() {
+		if _, err := requestValue(name); err == nil || p != nil && routeValue(name, p) != nil {
+			b.failf(field, "want the value in braces: {%s}", name)
+		}
+	}
+	return b.requestTemplate(field, text, p)
+}
+
 // routeValue returns nil unless the value is one that only a route has.
 func routeValue(name string, p *urlpath.Pattern) func(*request) string {
 	switch i := slices.Index(p.Names, name); {
