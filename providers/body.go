@@ -3,6 +3,7 @@ package providers
 import (
 	"bytes"
 	"compress/gzip"
+	"compress/zlib"
 	"context"
 	"io"
 	"net/http"
@@ -41,9 +42,9 @@ func RequestBody(r *http.Request, limit int) []byte {
 }
 
 // ReplyBody returns the start of a reply's body: up to 32 KiB, or what arrives
-// within 2 seconds, inflated if it is gzipped. It replaces resp.Body with one
-// that yields the same bytes and the same error as the original, and closes it.
-// Further calls return the same slice, which must not be changed.
+// within 2 seconds, inflated if it is gzip or deflate. It replaces resp.Body
+// with one that yields the same bytes and the same error as the original, and
+// closes it. Further calls return the same slice, which must not be changed.
 //
 // It returns nil for an event stream or a switch of protocols, untouched.
 func ReplyBody(resp *http.Response) []byte { return replyBody(resp, maxReplyPeek, replyPatience) }
@@ -60,17 +61,24 @@ func replyBody(resp *http.Response, limit int, patience time.Duration) []byte {
 	ahead := spool.New(resp.Body, limit-1) // a spool reads a byte beyond its bound
 	ahead.Wait(context.Background(), patience)
 	p := &peekedBody{ahead.Reader(), ahead.Bytes()}
-	if strings.EqualFold(header(resp.Header, "Content-Encoding"), "gzip") {
-		p.view = inflate(p.view, limit)
-	}
+	p.view = inflate(p.view, header(resp.Header, "Content-Encoding"), limit)
 	resp.Body = p
 	return p.view
 }
 
-// inflate returns as much as can be had, within the bound, of a gzip stream
-// that may be cut short.
-func inflate(zipped []byte, limit int) []byte {
-	z, err := gzip.NewReader(bytes.NewReader(zipped))
+// inflate returns as much as can be had, within the bound, of a compressed stream
+// that may be cut short. Any other is returned as it is.
+func inflate(zipped []byte, encoding string, limit int) []byte {
+	var z io.Reader
+	var err error
+	switch strings.ToLower(encoding) {
+	case "gzip", "x-gzip":
+		z, err = gzip.NewReader(bytes.NewReader(zipped))
+	case "deflate":
+		z, err = zlib.NewReader(bytes.NewReader(zipped))
+	default:
+		return zipped
+	}
 	if err != nil {
 		return zipped
 	}

@@ -70,7 +70,10 @@ func replyDocument(resp *http.Response) *document {
 	var body []byte
 	switch {
 	case resp.StatusCode >= http.StatusBadRequest:
-		body = ReplyBody(resp)
+		if body = ReplyBody(resp); len(body) == maxReplyPeek && startsJSON(body) {
+			// It was we who cut it short, and a code comes early. The last value may be a part.
+			return newDocument(body[:bytes.LastIndexByte(body, ',')+1])
+		}
 	case resp.ContentLength <= maxSuccessPeek && !mentions(header(resp.Header, "Content-Type"), "multipart/"): // a deferred query's stream
 		body = replyBody(resp, maxSuccessPeek, successPatience)
 	}
@@ -79,6 +82,11 @@ func replyDocument(resp *http.Response) *document {
 		d.field = nil
 	}
 	return d
+}
+
+// startsJSON reports whether text is JSON that lacks only its end.
+func startsJSON(text []byte) bool {
+	return errors.Is(json.NewDecoder(bytes.NewReader(text)).Decode(new(json.RawMessage)), io.ErrUnexpectedEOF)
 }
 
 func jsonField(text, path string) []string {

@@ -36,7 +36,10 @@ func DefaultJudge(resp *http.Response, report *quota.Report) Verdict {
 		return hopeless(report)
 	}
 	if report.RetryAfter == quota.Unknown && !report.Cached {
-		report.RetryAfter = waitInBody(r)
+		// Some APIs put a wait of 0 in every error.
+		if wait := waitInBody(r); wait > 0 || resp.StatusCode == http.StatusTooManyRequests {
+			report.RetryAfter = wait
+		}
 	}
 	v := Verdict{Outcome: outcomeOfStatus(resp, report)}
 	if v.Outcome != Final {

@@ -2,6 +2,7 @@ package providers_test
 
 import (
 	"compress/gzip"
+	"compress/zlib"
 	"io"
 	"net/http"
 	"strings"
@@ -20,6 +21,7 @@ func TestDefaultJudge(t *testing.T) {
 	judgeAll(t, providers.Generic(), []exchange{
 		{name: "last success", status: 200, headers: spent, body: "rate limit", want: final},
 		{name: "redirect with a wait", status: 302, headers: wait, want: final},
+		{name: "a bad request with a wait of 0", status: 400, body: `{"error":"name is missing","retry_after":0}`, want: final},
 		{name: "bare 429", status: 429, want: throttled},
 		{name: "Retry-After outranks the reset", status: 429, headers: append(wait, spent...), want: after(throttled, 7*time.Second)},
 		{name: "junk wait", status: 429, headers: lines("Retry-After: soon"), want: throttled},
@@ -61,6 +63,12 @@ func TestDefaultJudgeKnowsThrottlingCodes(t *testing.T) {
 		{name: "OAuth's polling", status: 400, body: `{"error":"slow_down"}`, want: final},
 		{name: "part of a code", status: 402, body: `{"error":{"code":"card_decline_rate_limit_exceeded"}}`, want: final},
 		{name: "quoted", status: 400, body: `{"message":"no field ThrottlingException","input":{"code":"Throttling"}}`, want: final},
+		{name: "x-gzip", status: 400, headers: lines("Content-Encoding: x-gzip"), body: gzipOf(`{"code":"Throttling"}`), want: throttled},
+		{name: "deflated", status: 400, headers: lines("Content-Encoding: deflate"), body: deflateOf(`{"code":"Throttling"}`), want: throttled},
+		{name: "before the bound", status: 403, body: `{"error":{"errors":[{"reason":"rateLimitExceeded"}],"echo":"` + strings.Repeat("a,", maxPeek) + `"}}`, want: throttled},
+		{name: "beyond the bound", status: 400, body: `{"echo":"` + strings.Repeat("a,", maxPeek) + `","code":"Throttling"}`, want: final},
+		{name: "across the bound", status: 400, body: `{"echo":"` + strings.Repeat("a", maxPeek-29) + `","code":"ThrottlingRuleNotFound"}`, want: final},
+		{name: "long, and no JSON", status: 400, body: `{"code":"Throttling",` + strings.Repeat("a,", maxPeek), want: final},
 		{name: "cut short", status: 400, body: `{"code":"Throttling",`, want: final},
 		{name: "XML cut short", status: 400, body: `<Error><Code>Throttling</Code>`, want: final},
 		{name: "nested without end", status: 400, body: strings.Repeat("[", 1<<16), want: final},
@@ -128,6 +136,14 @@ func gzipOf(text string) string {
 	_, _ = io.WriteString(z, text) // a Builder does not fail
 	_ = z.Close()
 	return b.String()
+}
+
+func deflateOf(text string) string {
+	var zipped strings.Builder
+	z := zlib.NewWriter(&zipped)
+	_, _ = io.WriteString(z, text)
+	_ = z.Close()
+	return zipped.String()
 }
 
 func BenchmarkDefaultJudge(b *testing.B) {
