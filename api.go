@@ -1,13 +1,12 @@
 package throttle
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/throttle/throttle/internal/learn"
 	"github.com/throttle/throttle/internal/limit"
@@ -17,12 +16,10 @@ import (
 // api is a providers.API with its defaults filled in and the user's limits applied.
 type api struct {
 	providers.API
-	index  int
-	named  map[string]*limit.Limit // what routes draw on
-	always []*limit.Limit          // the user's other limits
-	all    []providers.Draw        // for an API without Route
-
-	ignoresCost bool // see providers.API.OptionalCost
+	index   int
+	presets map[string]*limit.Limit
+	all     []providers.Draw // for an API without Route
+	limits  atomic.Pointer[limitSet]
 
 	learning learn.Config
 }
@@ -30,6 +27,7 @@ type api struct {
 // learningConfig adds what the provider knows to what the user wants.
 func (a *api) learningConfig(c *config) learn.Config {
 	config := c.learning
+	config.Keep = func(quota string) float64 { return a.limits.Load().kept(quota) }
 	config.FirstAlone = !a.NoQuotaHeaders
 	config.Trusted = a.Route != nil && !a.Partial
 	unknownLimits := a.Partial || a.Route == nil && len(a.Limits) == 0
@@ -43,56 +41,18 @@ func newAPIs(given []providers.API, c *config) ([]*api, error) {
 	}
 	apis := make([]*api, len(given))
 	for i := range given {
-		a, err := newAPI(given[i])
+		a, err := newAPI(given[i], c)
 		if err != nil {
 			return nil, fmt.Errorf("throttle: provider %q: %w", given[i].Name, err)
 		}
 		a.index, a.learning, apis[i] = i, a.learningConfig(c), a
 	}
-	for _, l := range c.limits {
-		replaced := false
-		for _, a := range apis {
-			if preset, ok := a.named[l.Name]; ok {
-				own := *l
-				own.PerCall = l.PerCall || preset.PerCall || preset.Slots()
-				a.named[l.Name], replaced = &own, true
-			}
-		}
-		for _, a := range apis {
-			if !replaced {
-				a.always = append(a.always, l)
-			}
-		}
-		if !replaced {
-			warnIfMisspelt(c.logger, l.Name, apis)
-		}
-	}
-	for _, a := range apis {
-		a.ignoresCost = a.OptionalCost && (slices.ContainsFunc(slices.Concat(a.always, c.global), countsCost) || c.rateGate != nil)
-	}
+	applyLimits(apis, c.limits, c)
+	warnOfMisspelt(c.logger, apis)
 	return apis, nil
 }
 
-func countsCost(l *limit.Limit) bool { return !l.PerCall && !l.Slots() }
-
-// warnIfMisspelt tells of a limit that was probably meant to replace a preset's, such
-// as "stripe_endpoint" or "StripeEndpoint" for "stripe-endpoint". It is not taken for
-// that one, because a store may hold spending under the name as it is.
-func warnIfMisspelt(logger *slog.Logger, name string, apis []*api) {
-	separators := strings.NewReplacer("-", "", "_", "", " ", "", ".", "")
-	resembles := func(other string) bool { return strings.EqualFold(separators.Replace(name), separators.Replace(other)) }
-	for _, a := range apis {
-		for _, preset := range a.all {
-			if resembles(preset.Name) || resembles(a.Name+preset.Name) {
-				cmp.Or(logger, slog.Default()).Warn("throttle: a limit is added beside the provider's, as its name is spelt differently",
-					"limit", name, "provider", a.Name, "to_replace_use", preset.Name)
-				return
-			}
-		}
-	}
-}
-
-func newAPI(given providers.API) (*api, error) {
+func newAPI(given providers.API, c *config) (*api, error) {
 	if given.Name == "" {
 		return nil, errors.New("the API is nil or has no Name")
 	}
@@ -100,12 +60,12 @@ func newAPI(given providers.API) (*api, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &api{API: given, named: make(map[string]*limit.Limit, len(presets))}
+	a := &api{API: given, presets: make(map[string]*limit.Limit, len(presets))}
 	for _, l := range presets {
 		if l.Name == "" {
 			return nil, fmt.Errorf("limit %q has no name", l.Label)
 		}
-		a.named[l.Name] = l
+		a.presets[l.Name] = l.Leaving(c.learning.Headroom).KeepingForHigh(c.keepForHigh)
 		a.all = append(a.all, providers.Draw{Name: l.Name})
 	}
 	if a.Scope == nil {

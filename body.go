@@ -97,6 +97,7 @@ func (c *call) keepReply() bool {
 // willWait gives up a reply that there was no room to keep, rather than hold its
 // connection through a wait. Until then the caller could still have had it whole.
 func (c *call) willWait() {
+	c.refuseIfShutDown()
 	if c.kept != nil && c.kept.OverBudget() {
 		c.dropReply()
 	}

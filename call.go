@@ -32,13 +32,14 @@ type call struct {
 	req       *http.Request // the caller's, or a copy that can be replayed
 	spool     *spool.Spool  // the request's body, if it came without GetBody
 	settings  settings
+	counted   bool // Shutdown waits for it
 
 	// Whose quota it spends, and on what. Others read these under the claim's lock.
 	api   *api
 	id    providers.Scope
+	name  string // from WithScopeName
 	route providers.Route
 	path  routes.Path // for an API without routes of its own
-	load  meter.Load
 	scope *scope
 	lane  *routeLane
 
@@ -72,11 +73,12 @@ var calls = sync.Pool{New: func() any { return new(call) }}
 func (t *Transport) newCall(req *http.Request) *call {
 	c := calls.Get().(*call)
 	c.transport, c.ctx, c.req, c.next, c.bodyOpen = t, req.Context(), req, req, req.Body != nil
+	c.counted = t.calls.enter()
 	return c
 }
 
 // classify finds out whose quota the request spends, and on what.
-func (c *call) classify() (err error) {
+func (c *call) classify() error {
 	if c.req.URL == nil {
 		return errors.New("throttle: the request has no URL")
 	}
@@ -88,27 +90,47 @@ func (c *call) classify() (err error) {
 	} else {
 		c.id = c.api.Scope(c.req)
 	}
+	if t.scopeName != nil {
+		c.name = t.scopeName(c.req)
+	}
 	if c.api.Route != nil {
 		c.route = c.api.Route(c.req)
 	} else {
 		c.route.Limits, c.path = c.api.all, routes.PathOf(c.req.Method, c.req.URL.Path)
 	}
+	_, err := loadOf(c.settings.cost)
+	return err
+}
 
+// loadUnder is what the call takes from the given limits.
+func (c *call) loadUnder(set *limitSet) meter.Load {
 	cost := max(c.route.Cost, 1)
-	if c.api.ignoresCost {
-		cost = 1
-	}
 	if c.settings.hasCost {
 		cost = c.settings.cost
+	} else if set.ignoresCost {
+		cost = 1
 	}
-	c.load, err = loadOf(cost)
+	load, _ := loadOf(cost) // classify has checked it
 	output, _ := loadOf(max(c.route.Output, 1))
-	c.load.Output = output.Cost
-	return err
+	load.Output = output.Cost
+	return load
 }
 
 // reserve waits until the next attempt may be sent.
 func (c *call) reserve() error {
+	c.attempt++
+	for {
+		if err := c.waitForTurn(); err != nil {
+			return err
+		}
+		if t := c.transport; !t.paused.Load() && !t.calls.closed() {
+			return c.rewind()
+		}
+		c.end(c.ctx, sched.Unused) // it was stopped while it asked the store or waited for a token
+	}
+}
+
+func (c *call) waitForTurn() error {
 	if c.ctx.Err() != nil {
 		return contextError(c.ctx)
 	}
@@ -123,11 +145,9 @@ func (c *call) reserve() error {
 		}
 	}
 	if c.transport.rateGate != nil {
-		if err := c.waitForToken(); err != nil {
-			return err
-		}
+		return c.waitForToken()
 	}
-	return c.rewind()
+	return nil
 }
 
 // admit brings the next attempt to its lane, and reports whether that granted it at once.
@@ -135,14 +155,17 @@ func (c *call) admit() (granted bool, err error) {
 	t := c.transport
 	now, key := t.clock.Now(), scopeKey(c.api, c.id)
 	t.sweepScopes(now)
-	c.attempt++
 	t.shards[key.Shard()].Do(func() {
-		if c.scope == nil {
-			c.scope = t.scopeFor(key, c.api, c.id)
-			c.start(c, &c.scope.tenant, c.load, c.settings.priority)
+		if load := c.loadUnder(c.api.limits.Load()); c.scope == nil {
+			c.scope = t.scopeFor(key, c)
+			c.start(c, &c.scope.tenant, load, c.settings.priority)
+		} else {
+			c.SetLoad(now, load)
 		}
 		c.Bound(c.ctx, now, c.settings.maxWaitOr(t.maxWait))
-		if err = c.chooseLane(now); err == nil {
+		if t.calls.closed() {
+			c.Refuse(now, ErrShutdown, stopped)
+		} else if err = c.chooseLane(now); err == nil {
 			granted = c.admitLocked(now, &c.lane.Lane)
 		}
 	})
@@ -264,6 +287,9 @@ func (c *call) ending() sched.Ending {
 func (c *call) judge() {
 	c.refused, c.verdict, c.report = false, providers.Verdict{}, quota.Report{RetryAfter: quota.Unknown, Readings: c.readings[:0]}
 	if c.resp != nil {
+		if c.settings.stats != nil {
+			c.settings.stats.status.Store(int64(c.resp.StatusCode))
+		}
 		c.parse()
 		c.verdict = c.api.Judge(c.resp, &c.report)
 		c.verdict.Wait = min(max(c.verdict.Wait, 0), learn.MaxPause)
@@ -331,6 +357,9 @@ func (c *call) close() {
 	c.dropReply()
 	if c.lane != nil {
 		c.locked(c.leaveLocked)
+	}
+	if c.counted {
+		c.transport.calls.leave()
 	}
 	*c = call{}
 	calls.Put(c)

@@ -54,13 +54,17 @@ func ContextWithCallStats(ctx context.Context, stats *CallStats) context.Context
 
 // CallStats tells a caller what throttling cost its own calls: see
 // [ContextWithCallStats]. The zero value is ready, and safe for concurrent use.
-type CallStats struct{ waited, attempts atomic.Int64 }
+type CallStats struct{ waited, attempts, status atomic.Int64 }
 
 // Waited returns the time spent in the queue and between attempts.
 func (s *CallStats) Waited() time.Duration { return time.Duration(s.waited.Load()) }
 
 // Attempts returns the number of requests that a transport sent.
 func (s *CallStats) Attempts() int { return int(s.attempts.Load()) }
+
+// LastStatus returns the HTTP status of the last reply, or 0 if none has come. It
+// shows what a call had met before it was cancelled.
+func (s *CallStats) LastStatus() int { return int(s.status.Load()) }
 
 // settings is all that a context can say, under one key so that a call looks once.
 type settings struct {

@@ -21,15 +21,17 @@ var (
 	ErrCostTooHigh = errors.New("throttle: cost is too high")
 	// ErrStoreDown means that the store could not decide, and is set to fail closed.
 	ErrStoreDown = errors.New("throttle: store is down")
+	// ErrShutdown means that [Transport.Shutdown] was called.
+	ErrShutdown = errors.New("throttle: transport is shut down")
 )
 
 // Error is a refusal to start a call. It matches one of [ErrQueueFull],
-// [ErrWaitTooLong], [ErrCostTooHigh] and [ErrStoreDown], and also
+// [ErrWaitTooLong], [ErrCostTooHigh], [ErrStoreDown] and [ErrShutdown], and also
 // context.DeadlineExceeded when the context's deadline is the cause.
 type Error struct {
 	// RetryAt is the earliest time at which the call could start. If that is not
 	// known, as for a concurrency limit, it is the time of the refusal. It is zero
-	// for a cost that never fits.
+	// for a cost that never fits, and after a shutdown.
 	RetryAt time.Time
 	// Provider, Scope, Limit and Reason are as in [Event].
 	Provider, Scope, Limit string

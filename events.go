@@ -2,8 +2,6 @@ package throttle
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"log/slog"
 	"time"
 
@@ -23,6 +21,7 @@ type Event struct {
 	Provider string
 	// Scope is whose quota it is: a host, and a fingerprint of the credential, key
 	// or result of [WithScope], which is the first 8 hex digits of a SHA-256.
+	// [WithScopeName] puts a name in the fingerprint's place.
 	Scope string
 	// Limit is the name of the limit or quota concerned, or the text of an unnamed limit.
 	Limit  string
@@ -84,13 +83,8 @@ const (
 	ReasonPace    Reason = "pace"    // calls are being spaced out
 	ReasonTurn    Reason = "turn"    // others that share a limit go first
 	ReasonBackoff Reason = "backoff" // the last attempt failed
+	ReasonStopped Reason = "stopped" // the program has paused or shut down the transport
 )
-
-// fingerprint stands for a text that may be secret.
-func fingerprint(text string) string {
-	sum := sha256.Sum256([]byte(text))
-	return hex.EncodeToString(sum[:4])
-}
 
 func (e *engine) observed() bool { return e.hook != nil || e.logger != nil }
 

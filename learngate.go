@@ -32,7 +32,7 @@ func (g *learnGate) label(name string) string {
 	case g.title != "":
 		return g.title
 	default:
-		return "default"
+		return defaultName
 	}
 }
 
@@ -48,11 +48,37 @@ func (g *learnGate) hold(h meter.Hold) meter.Hold {
 	return h
 }
 
+// laneName tells the quota from the scope's others. A key is shown only as a hash.
+func (g *learnGate) laneName() string {
+	name, key := g.label(""), g.id.key
+	if g.group != nil {
+		key = g.group.Key
+	}
+	if key == "" || key == g.id.name {
+		return name
+	}
+	return name + "#" + fingerprint(key)
+}
+
+// stated is what the server's word holds the next call to. The gate may be nil.
+func (g *learnGate) stated(now int64) meter.Hold {
+	if g == nil {
+		return meter.Hold{}
+	}
+	return g.hold(g.Stated(g.time(now)))
+}
+
 func (g *learnGate) Check(now int64, c *sched.Claim) meter.Hold {
+	if c.Priority() == sched.High {
+		return g.hold(g.CheckHigh(g.time(now), g.time(c.Arrived()), c.Load(), c.CanWait(c.Arrived())))
+	}
 	return g.hold(g.Learner.Check(g.time(now), g.time(c.Arrived()), c.Load(), c.CanWait(c.Arrived())))
 }
 
 func (g *learnGate) Earliest(now int64, c *sched.Claim, ahead meter.Load) meter.Hold {
+	if c.Priority() == sched.High {
+		return g.hold(g.EarliestHigh(g.time(now), c.Load(), ahead))
+	}
 	return g.hold(g.Learner.Earliest(g.time(now), c.Load(), ahead))
 }
 

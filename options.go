@@ -61,6 +61,8 @@ type config struct {
 	requestBuffer  int
 	backOff        func() backoff.BackOff
 	rateGate       *rateGate
+	scopeName      func(*http.Request) string
+	keepForHigh    float64
 	learning       learn.Config
 }
 
@@ -80,6 +82,9 @@ func newConfig[O Option](options []O, use limit.Use) (c config, err error) {
 	use.Global = true
 	if c.global, err = limit.New(c.givenGlobal, use); err != nil {
 		return c, fmt.Errorf("throttle: WithGlobalLimits: %w", err)
+	}
+	for i, l := range c.global {
+		c.global[i] = l.KeepingForHigh(c.keepForHigh)
 	}
 	return c, nil
 }
@@ -195,6 +200,17 @@ func WithScope(scope func(*http.Request) string) Option {
 	})
 }
 
+// WithScopeName gives scopes names that people can read, in place of the hash in
+// snapshots, logs, events and errors. It does not change whose quota a request
+// spends. A scope keeps the name of its first request, cut to 128 bytes; with an
+// empty one it keeps the hash. The name must hold no secret.
+func WithScopeName(name func(*http.Request) string) Option {
+	return option(func(c *config) error {
+		c.scopeName = name
+		return errorUnless(name != nil, "WithScopeName: the function is nil")
+	})
+}
+
 // WithMaxAttempts bounds the requests sent for one call. The default is 8, of
 // which at most 4 may be failures; but where the quota has served before, or a
 // reply names a reset, a refused call goes on for up to 65 minutes. A number that
@@ -258,10 +274,22 @@ func WithSpread() Option {
 }
 
 // WithHeadroom leaves a share, from 0 to below 1, of each quota that replies
-// report to other programs: calls wait while no more than that remains.
+// report to other programs: calls wait while no more than that remains. The rates
+// of the provider's limits are lowered by the same share; the program's own are not.
 func WithHeadroom(share float64) Option {
 	return option(func(c *config) error {
 		c.learning.Headroom = share
 		return errorUnless(share >= 0 && share < 1, "WithHeadroom: %v must be at least 0 and below 1", share)
+	})
+}
+
+// WithKeepForHigh keeps a share, from 0 to below 1, of every quota and limit for
+// calls of [PriorityHigh], so that they need not wait behind a batch. Other calls
+// cannot use that share, and one that costs more than the rest of a limit fails. A
+// limit with a [quota.Limit.KeepForHigh] of its own keeps that.
+func WithKeepForHigh(share float64) Option {
+	return option(func(c *config) error {
+		c.keepForHigh = share
+		return errorUnless(share >= 0 && share < 1, "WithKeepForHigh: %v must be at least 0 and below 1", share)
 	})
 }

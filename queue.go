@@ -173,10 +173,10 @@ func (c *claim) refusal(cause error, h meter.Hold) error {
 	}
 	e := c.engine()
 	err := &Error{Provider: c.tenant.provider, Scope: e.label(c.tenant.name), Limit: h.Limit, Reason: reasonOf(h), cause: cause}
-	if errors.Is(cause, ErrCostTooHigh) {
+	if errors.Is(cause, ErrCostTooHigh) || errors.Is(cause, ErrShutdown) {
 		return err
 	}
-	if now := e.clock.Now(); h.Until > now && h.Until != meter.Never {
+	if now := e.clock.Now(); h.Until > now && h.Until < meter.Horizon {
 		err.RetryAt = e.clock.Time(h.Until)
 	} else {
 		err.RetryAt = e.clock.Time(now)

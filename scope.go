@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -73,6 +74,9 @@ type scopeGate struct {
 func (g *scopeGate) time(now int64) int64 { return now + g.transport.clock.Slept.Load() }
 
 func (g *scopeGate) Check(now int64, c *sched.Claim) meter.Hold {
+	if g.transport.paused.Load() {
+		return stopped
+	}
 	if g.learned == nil {
 		return meter.Hold{}
 	}
@@ -118,18 +122,18 @@ func scopeKey(a *api, id providers.Scope) shard.Key {
 }
 
 // scopeFor returns a scope, making it if need be. The caller holds the key's lock.
-func (t *Transport) scopeFor(key shard.Key, a *api, id providers.Scope) *scope {
+func (t *Transport) scopeFor(key shard.Key, c *call) *scope {
 	i := key.Shard()
 	s := t.scopes[i].Get(key)
 	if s == nil {
-		s = t.newScope(t.shards[i], a, id)
+		s = t.newScope(t.shards[i], c.api, c.id, c.name)
 		t.scopes[i].Put(key, s)
 	}
 	return s
 }
 
-func (t *Transport) newScope(sh *engineShard, a *api, id providers.Scope) *scope {
-	s := &scope{tenant: sh.newTenant(), transport: t, api: a, always: limit.NewGates(a.always), budget: initialBudget}
+func (t *Transport) newScope(sh *engineShard, a *api, id providers.Scope, name string) *scope {
+	s := &scope{tenant: sh.newTenant(), transport: t, api: a, always: limit.NewGates(a.limits.Load().always), budget: initialBudget}
 	s.whole = scopeGate{transport: t}
 	if a.Route == nil {
 		s.routes = routes.New(&a.learning)
@@ -140,25 +144,17 @@ func (t *Transport) newScope(sh *engineShard, a *api, id providers.Scope) *scope
 		secret += "\x00" + id.Account
 	}
 	s.provider, s.name = a.Name, printable(id.Host)
-	if secret != "" {
-		s.name = strings.TrimPrefix(s.name+"/"+fingerprint(secret), "/")
+	if name = readable(name); name == "" && secret != "" {
+		name = fingerprint(secret)
+	}
+	if name != "" {
+		s.name = strings.TrimPrefix(s.name+"/"+name, "/")
 	}
 	if t.store != nil {
 		sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", cmp.Or(a.StoreName, a.Name), id.Host, secret))
 		s.storeKey = "transport " + hex.EncodeToString(sum[:])
 	}
 	return s
-}
-
-// printable makes a copy of outside text that is fit for logs and labels.
-func printable(text string) string {
-	const longest = 128
-	return strings.Clone(strings.Map(func(r rune) rune {
-		if r < ' ' || r > '~' {
-			return '?'
-		}
-		return r
-	}, text[:min(len(text), longest)]))
 }
 
 // laneOf returns the lane that a request belongs in now. It fails only for a
@@ -179,7 +175,7 @@ func (s *scope) laneOf(c *call) (*routeLane, error) {
 		ln.storeName = quota.storeName()
 	}
 	for _, d := range c.route.Limits {
-		l := s.api.named[d.Name]
+		l := s.api.limits.Load().named[d.Name]
 		if l == nil {
 			return nil, fmt.Errorf("throttle: provider %q routes a request to limit %q, which it does not declare", s.api.Name, d.Name)
 		}
@@ -221,6 +217,13 @@ func (s *scope) gatesFor(ln *routeLane) []sched.Gate {
 	return s.transport.gatesFor([]sched.Gate{&s.whole, ln.quota}, append(limits, s.always...))
 }
 
+// regateAll brings the gates of every lane up to date.
+func (s *scope) regateAll(now int64) {
+	for _, ln := range s.lanes.All() {
+		regate(now, &ln.Lane, s.gatesFor(ln))
+	}
+}
+
 // join makes the lane that a request now belongs in its lane.
 func (s *scope) join(c *call) error {
 	ln, err := s.laneOf(c)
@@ -248,6 +251,33 @@ func (s *scope) dropPreset(now int64, of *routeLane, name string) {
 			}
 		}
 	}
+}
+
+// scopesOf yields the scopes under one lock, which the caller holds.
+func (t *Transport) scopesOf(sh *engineShard) iter.Seq[*scope] {
+	return func(yield func(*scope) bool) {
+		for i := range t.scopes {
+			if t.shards[i] != sh {
+				continue
+			}
+			for _, s := range t.scopes[i].All() {
+				if !yield(s) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// eachScope calls f with every scope, under its lock. Scopes that share a lock are
+// done together, so that they take turns at whatever room f makes.
+func (t *Transport) eachScope(f func(s *scope, now int64)) {
+	t.eachShard(func(sh *engineShard) {
+		now := t.clock.Now()
+		for s := range t.scopesOf(sh) {
+			f(s, now)
+		}
+	})
 }
 
 // sweepScopes forgets what is idle in the shards whose turn has come.

@@ -28,7 +28,10 @@ type Stats struct {
 type QuotaStats struct {
 	Provider, Scope, Name string // as in [Event]
 	Limit, Remaining      int64
-	ResetAt               time.Time
+	// ResetAt is when it renews. Once that has passed, it is taken to be full.
+	ResetAt time.Time
+	// Lane is the model or route, as in [LaneState.Name], or empty if Name says as much.
+	Lane string
 }
 
 // Stats returns the transport's counts. It takes time in proportion to the
@@ -36,15 +39,9 @@ type QuotaStats struct {
 func (t *Transport) Stats() Stats {
 	s := Stats{Sent: t.sent.Load(), Throttled: t.throttled.Load(), Retried: t.retried.Load(), Refused: t.refused.Load()}
 	s.Queued, s.Waited = t.queueStats()
-	for i := range t.scopes {
-		t.shards[i].DoNow(func(now int64) {
-			for _, sc := range t.scopes[i].All() {
-				s.Quotas = sc.appendQuotaStats(now, s.Quotas)
-			}
-		})
-	}
+	t.eachScope(func(sc *scope, now int64) { s.Quotas = sc.appendQuotaStats(now, s.Quotas) })
 	slices.SortFunc(s.Quotas, func(a, b QuotaStats) int {
-		return cmp.Or(cmp.Compare(a.Scope, b.Scope), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(a.Scope, b.Scope), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Lane, b.Lane))
 	})
 	return s
 }
@@ -52,10 +49,17 @@ func (t *Transport) Stats() Stats {
 func (s *scope) appendQuotaStats(now int64, stats []QuotaStats) []QuotaStats {
 	for _, g := range s.quotas.All() {
 		g.Quotas(g.time(now), func(q learn.Quota) {
-			if len(stats) < maxQuotaStats {
-				resetAt := g.clock.Time(q.ResetAt - g.time(0))
-				stats = append(stats, QuotaStats{s.api.Name, s.name, g.label(q.Name), q.Limit, q.Remaining, resetAt})
+			if len(stats) == maxQuotaStats {
+				return
 			}
+			stat := QuotaStats{
+				Provider: s.provider, Scope: s.name, Name: g.label(q.Name),
+				Limit: q.Limit, Remaining: q.Remaining, ResetAt: g.clock.Time(q.ResetAt - g.time(0)),
+			}
+			if lane := g.laneName(); lane != stat.Name && lane != defaultName {
+				stat.Lane = lane
+			}
+			stats = append(stats, stat)
 		})
 	}
 	return stats

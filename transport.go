@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -32,6 +33,10 @@ type Transport struct {
 	apis        []*api
 	scopes      [shard.Count]shard.Map[shard.Key, *scope]
 	keptReplies spool.Budget
+
+	changing sync.Mutex // keeps two calls of SetLimits from interleaving
+	paused   atomic.Bool
+	calls    openCalls
 
 	sent, throttled, retried, refused atomic.Int64
 }

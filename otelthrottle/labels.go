@@ -113,6 +113,8 @@ func errorType(err error) string {
 		return "cost_too_high"
 	case errors.Is(err, throttle.ErrStoreDown):
 		return "store_down"
+	case errors.Is(err, throttle.ErrShutdown):
+		return "shutdown"
 	case errors.Is(err, context.DeadlineExceeded):
 		return "timeout"
 	case errors.Is(err, context.Canceled):

@@ -76,6 +76,9 @@ func (l Limit) PerCall() Limit {
 
 // KeepForHigh keeps a share of the limit's capacity, from 0 to below 1, for
 // calls of high priority. At least one unit stays open to the others.
+//
+// Given to a transport on [Unlimited], it keeps that share of what replies teach:
+// of the quota that the limit is named like, or without a name of all.
 func (l Limit) KeepForHigh(share float64) Limit {
 	r := l.rule()
 	r.Kept = share

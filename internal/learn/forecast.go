@@ -6,7 +6,8 @@ import (
 	"github.com/throttle/throttle/internal/meter"
 )
 
-// This file guesses when a queue will be empty, for people to read. Earliest, by
+// This file says how a quota stands and when its queue will be empty, for people to read.
+// Earliest, by
 // which calls are refused, goes only by what is certain.
 
 // Forecast returns when the last of a load is likely to leave.
@@ -74,4 +75,27 @@ func (t *tracker) forecast(now int64, load, flight Load) int64 {
 		periods = short / usable
 	}
 	return meter.After(resetAt, periods*float64(t.period()))
+}
+
+// Stated returns what the server's word holds a small call to.
+func (l *Learner) Stated(now int64) Hold {
+	one := Load{Calls: 1, Cost: 1, Output: 1}
+	return meter.Longer(l.pause.check(now), l.reported.earliest(now, one, Load{}))
+}
+
+// InFlight returns the number of calls that are out.
+func (l *Learner) InFlight() int64 { return l.flight.Calls }
+
+// ReportedSlots returns the cap on calls in flight that headers report, or 0.
+func (l *Learner) ReportedSlots() int64 {
+	if l.inferred.holds == nil {
+		return 0
+	}
+	return l.inferred.holds.slots
+}
+
+// Slowed reports whether a rate or a cap that was found from refusals is in force.
+func (l *Learner) Slowed(now int64) bool {
+	x := l.inferred.holds
+	return x != nil && (x.rate.pace > 0 && !x.rate.expired(now) || x.cap.limit > 0)
 }

@@ -77,6 +77,21 @@ func (g *Gate) Earliest(now int64, c *sched.Claim, ahead meter.Load) meter.Hold 
 	return g.hold(now, g.Meter.ReadyAt(&g.Rule, now, g.inFlight+g.Units(ahead), need))
 }
 
+// NextCall returns what would hold a call of cost 1.
+func (g *Gate) NextCall(now int64) meter.Hold {
+	return g.hold(now, g.Meter.ReadyAt(&g.Rule, now, g.inFlight, 1+g.KeptFrom(sched.Normal)))
+}
+
+// Forecast returns when the last of a load is likely to pass a limit with a period.
+func (g *Gate) Forecast(now int64, load meter.Load, p sched.Priority) int64 {
+	kept := g.KeptFrom(p)
+	units := g.Units(load) + g.inFlight + kept
+	if short := units - g.Remaining(now); short > 0 && g.Algorithm != meter.TokenBucket {
+		units += kept * ((short - 1) / (g.Capacity() - kept)) // each further window keeps its share too
+	}
+	return g.Meter.ReadyAt(&g.Rule, now, max(units-1, 0), 1)
+}
+
 func (g *Gate) hold(now, ready int64) meter.Hold {
 	switch {
 	case ready <= now:

@@ -138,6 +138,19 @@ func (c *Claim) SetPriority(now int64, p Priority) {
 	c.priority = p
 }
 
+// SetLoad changes what a claim that holds no grant asks for. A waiter keeps its
+// place in the order of arrival.
+func (c *Claim) SetLoad(now int64, load meter.Load) {
+	if c.state != waiting || load == c.load {
+		c.load = load
+		return
+	}
+	c.lane.withdraw(now, c)
+	c.load = load
+	c.lane.insert(c)
+	c.group.shard.markStale(c.lane)
+}
+
 func (c *Claim) requeue(now int64, to *Lane, p Priority) {
 	c.lane.withdraw(now, c)
 	c.priority = p
