@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -32,12 +33,14 @@ func twoLimits(a, b quota.Limit) providers.Provider {
 // keepBusy calls the path from three workers until ctx ends, and counts the replies.
 func (s *stubAPI) keepBusy(ctx context.Context, path string) *atomic.Int64 {
 	replies := new(atomic.Int64)
+	var workers sync.WaitGroup
+	s.t.Cleanup(workers.Wait)
 	for range 3 {
-		go func() {
+		workers.Go(func() {
 			for s.get(ctx, path).err == nil {
 				replies.Add(1)
 			}
-		}()
+		})
 	}
 	return replies
 }
@@ -62,7 +65,6 @@ func TestACallThatNeedsTwoLimitsDoesNotStarve(t *testing.T) {
 
 					result := s.get(throttle.ContextWithPriority(withinTime(t, 6*time.Second), p), "/a/b")
 					stop()
-					time.Sleep(latency)
 					assert.NoError(t, result.err)
 				})
 			}
