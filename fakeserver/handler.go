@@ -15,6 +15,8 @@ func (s *Server) serve(c *call) reply {
 	// In memory the request is a client's, which lacks what a server fills in.
 	req := c.Clone(c.Context())
 	req.Host, req.RequestURI = cmp.Or(req.Host, req.URL.Host), req.URL.RequestURI()
+	req.URL.Scheme, req.URL.Host, req.URL.User = "", "", nil
+	req.RemoteAddr = cmp.Or(req.RemoteAddr, httptest.DefaultRemoteAddr+":1234")
 	req.Body = io.NopCloser(io.MultiReader(bytes.NewReader(c.body), bytes.NewReader(c.tail)))
 	w := httptest.NewRecorder()
 	s.handler.ServeHTTP(w, req)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -45,6 +46,9 @@ func TestAHandlerServesWhatThePersonaAdmits(t *testing.T) {
 	app.HandleFunc("POST /repos/{owner}/r/issues", func(w http.ResponseWriter, r *http.Request) {
 		handled++
 		size, _ := io.Copy(io.Discard, r.Body)
+		assert.Equal(t, r.RequestURI, r.URL.String())
+		_, _, err := net.SplitHostPort(r.RemoteAddr)
+		assert.NoError(t, err)
 		w.Header().Set("Location", r.Host+r.RequestURI)
 		w.WriteHeader(http.StatusCreated)
 		fmt.Fprint(w, r.PathValue("owner"), " ", size)
