@@ -66,7 +66,7 @@ func forEachSeed(t *testing.T, f func(t *testing.T, d bareDice)) {
 	}
 }
 
-// A bareKind is a kind of limiter, with its bars. draw sets a server up, and returns
+// A bareKind is a kind of limiter, with its targets. draw sets a server up, and returns
 // the time between calls that it allows, and the burst.
 type bareKind struct {
 	name          string
@@ -181,7 +181,7 @@ func slowLimit(n int, period time.Duration, calls int) func(bareDice, *bareServe
 }
 
 // No run may lose a call. Jitter makes the other figures vary from run to run, so
-// they must meet their bars on average. Refusals leave out the first burst, which
+// they must meet their targets on average. Refusals leave out the first burst, which
 // is at most as many calls again as the server takes at once.
 func TestLimitersWithoutHeaders(t *testing.T) {
 	for _, kind := range bareKinds {
