@@ -61,7 +61,8 @@ type call struct {
 	verdict   providers.Verdict
 	refused   bool // by the API's limiter, as the provider or the learner sees it
 
-	retry retryState
+	retry  retryState
+	cached *cachedCall // nil unless WithCache applies
 }
 
 // callOf returns the call that one of a transport's own gates is asked about.
@@ -97,6 +98,9 @@ func (c *call) classify() error {
 		c.route = c.api.Route(c.req)
 	} else {
 		c.route.Limits, c.path = c.api.all, routes.PathOf(c.req.Method, c.req.URL.Path)
+	}
+	if t.cache != nil {
+		c.useCache()
 	}
 	_, err := loadOf(c.settings.cost)
 	return err
@@ -198,6 +202,9 @@ func (c *call) send() {
 		c.settings.stats.attempts.Add(1)
 	}
 
+	if c.cached != nil {
+		req = c.cached.Conditional()
+	}
 	var cancel context.CancelFunc
 	if t.attemptTimeout > 0 {
 		ctx, cancel = context.WithTimeout(ctx, t.attemptTimeout)
@@ -317,6 +324,9 @@ func (c *call) status() int {
 }
 
 func (c *call) result() (*http.Response, error) {
+	if c.cached != nil && c.resp != nil {
+		c.revalidate()
+	}
 	c.returned = true
 	return c.resp, c.err
 }

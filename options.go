@@ -64,6 +64,7 @@ type config struct {
 	scopeName      func(*http.Request) string
 	keepForHigh    float64
 	learning       learn.Config
+	cache          *cache
 }
 
 func newConfig[O Option](options []O, use limit.Use) (c config, err error) {

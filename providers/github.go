@@ -64,6 +64,7 @@ var githubPreset = preset{
 			GitHubIntegrationManifest: reportedCalls, GitHubSCIM: reportedCalls,
 		},
 		FreeNotModified: true,
+		PageSizes:       []int{30, 50, 100}, // 50 is for notifications
 	},
 	code: func() API { return API{Scope: githubScope, Route: githubRoute, Judge: githubJudge} },
 }
@@ -84,7 +85,9 @@ func githubRoute(r *http.Request) Route {
 	if endpoint.template == githubGraphQLPath {
 		return githubGraphQLRoute(r)
 	}
-	return endpoint.route(methodOf(r), below)
+	route := endpoint.route(methodOf(r), below)
+	route.NoCache = endpoint.template == githubRateLimitPath
+	return route
 }
 
 func githubJudge(resp *http.Response, report *quota.Report) Verdict {

@@ -46,6 +46,9 @@ type API struct {
 	// FreeNotModified says that a 304 to a request with a credential is not charged
 	// to the quotas that replies report. It still counts against Limits with a figure.
 	FreeNotModified bool
+	// PageSizes are the API's default and largest numbers of items on a page. With
+	// them, throttle.WithCache need not take every list of a round length for a full page.
+	PageSizes []int
 	// OptionalCost has [Route.Cost] ignored if the user adds a limit that counts cost
 	// and replaces none of Limits. "60/m" then means 60 calls, as under [Generic].
 	OptionalCost bool
@@ -95,6 +98,8 @@ type Route struct {
 	// Idempotent says that repeating the request is harmless although its method
 	// does not promise so, as for a GraphQL query.
 	Idempotent bool
+	// NoCache has the request pass throttle.WithCache untouched.
+	NoCache bool
 }
 
 // Draw names a limit that a request draws on.

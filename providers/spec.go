@@ -35,6 +35,8 @@ type Spec struct {
 	NoQuotaHeaders bool `json:"no_quota_headers,omitempty" yaml:"no_quota_headers,omitempty"`
 	// FreeNotModified is [API.FreeNotModified].
 	FreeNotModified bool `json:"free_not_modified,omitempty" yaml:"free_not_modified,omitempty"`
+	// PageSizes is [API.PageSizes].
+	PageSizes List[int] `json:"page_sizes,omitempty" yaml:"page_sizes,omitempty"`
 }
 
 // RouteSpec says what some calls draw on. It adds to what the extended preset says.

@@ -32,6 +32,9 @@ func (s Spec) build(code func() API) (API, error) {
 	api.StoreName = cmp.Or(s.StoreName, api.StoreName)
 	api.NoQuotaHeaders = api.NoQuotaHeaders || s.NoQuotaHeaders
 	api.FreeNotModified = api.FreeNotModified || s.FreeNotModified
+	if len(s.PageSizes) > 0 {
+		api.PageSizes = b.pageSizes(s.PageSizes)
+	}
 	if len(s.Hosts) > 0 {
 		api.Hosts = b.hosts(s.Hosts)
 	}
@@ -82,6 +85,15 @@ func (b *builder) base(s Spec, code func() API) API {
 		b.failf("name", "is missing")
 	}
 	return API{Scope: DefaultScope, Judge: DefaultJudge}
+}
+
+func (b *builder) pageSizes(given []int) []int {
+	for i, size := range given {
+		if size < 1 {
+			b.failf(element("page_sizes", i), "%d is less than 1", size)
+		}
+	}
+	return slices.Clone(given)
 }
 
 func (b *builder) hosts(given []string) []string {

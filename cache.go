@@ -1,0 +1,73 @@
+package throttle
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/throttle/throttle/etag"
+	"github.com/throttle/throttle/internal/revalidate"
+	"github.com/throttle/throttle/providers"
+)
+
+// WithCache keeps replies that have an ETag or a Last-Modified, and makes later GETs
+// for them conditional. After a 304 the caller gets an ordinary 200, with the stored
+// body and the new headers. Every call is put to the server, so none is stale.
+//
+// A request with a condition, range or no-store of its own passes untouched, and so
+// does a stream. A body above 8 MiB is not kept. A cache that fails causes a miss and
+// a log line, at most one a minute, and never fails a call.
+func WithCache(store *etag.Cache) Option {
+	return option(func(c *config) error {
+		switch {
+		case store == nil:
+			return errors.New("WithCache: the cache is nil")
+		case store.MaxBytes() <= 0:
+			return fmt.Errorf("WithCache: the cache's bound, %d bytes, is not positive", store.MaxBytes())
+		}
+		c.cache = &cache{Cache: revalidate.New(store), failures: rate.NewLimiter(rate.Every(time.Minute), 1)}
+		return nil
+	})
+}
+
+// cache is what [WithCache] adds to a transport.
+type cache struct {
+	*revalidate.Cache
+	failures *rate.Limiter // for the log: a full disk fails every call
+}
+
+// cachedCall is what it adds to a call.
+type cachedCall struct {
+	*revalidate.Exchange
+}
+
+// useCache starts the call's exchange with the cache, unless it must pass untouched.
+func (c *call) useCache() {
+	if c.route.NoCache || !revalidate.Applies(c.req) {
+		return
+	}
+	t, ctx := c.transport, c.ctx // the body may be read after the call has ended
+	c.cached = &cachedCall{Exchange: t.cache.Begin(revalidate.Request{
+		Request: c.req, Owner: fmt.Sprintf("%+q %+q", c.id.Credential, c.id.Account), PageSizes: c.api.PageSizes,
+		Failed: func(err error) { t.cacheFailed(ctx, err) },
+	})}
+}
+
+func (t *Transport) cacheFailed(ctx context.Context, err error) {
+	if t.cache.failures.Allow() {
+		cmp.Or(t.logger, slog.Default()).WarnContext(ctx, "throttle: the cache failed, going on without it", "error", err)
+	}
+}
+
+// revalidate hands the call's last reply to the cache. Only then does a 304 become a
+// 200: the provider and the learner have seen what the server really sent.
+func (c *call) revalidate() {
+	if c.verdict.Outcome == providers.Final {
+		c.cached.Finish(c.resp)
+	}
+}

@@ -1,0 +1,218 @@
+// Package revalidate makes GETs conditional, and turns the 304s back into 200s. It
+// knows HTTP and a cache, but no queue or quota.
+//
+// Nothing is ever served because it is fresh. A stored body reaches a caller only
+// when the server has answered 304 to that caller's own request.
+//
+// The latest reply for a URL and format is stored under a key that leaves out the
+// credential, so that a new token finds it. When a reply of another variant (another
+// credential, or other values for Vary) takes that place, the earlier one moves to a
+// key of its own.
+package revalidate
+
+import (
+	"bytes"
+	"io"
+	"maps"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/throttle/throttle/etag"
+	"github.com/throttle/throttle/internal/spool"
+)
+
+// MaxBody is the largest body that is kept.
+const MaxBody = 8 << 20
+
+// Cache is what the exchanges of one transport share.
+type Cache struct {
+	store  *etag.Cache
+	copies spool.Budget
+}
+
+// New returns a Cache that keeps replies in store.
+func New(store *etag.Cache) *Cache {
+	return &Cache{store: store, copies: spool.Budget{Total: maxCopies, Exempt: smallCopy}}
+}
+
+// Request is a request for which [Applies] holds, and what else is known of it.
+type Request struct {
+	*http.Request
+	// Owner tells apart callers whose headers may not, as when a credential is added later.
+	Owner string
+	// PageSizes are the sizes of the API's full pages, or nil.
+	PageSizes []int
+	// Failed is told of the store's errors, none of which fails the request.
+	Failed func(error)
+}
+
+// Exchange is one request's dealings with the cache.
+type Exchange struct {
+	cache  *Cache
+	req    Request
+	header http.Header // the request's
+	key    etag.Key    // of the latest reply
+	stored match       // what a 304 would confirm
+}
+
+// match is a stored reply that may answer a request.
+type match struct {
+	*entry        // or nil
+	tag    string // that it has for this request
+	lent   bool   // it was a reply to another variant
+}
+
+// Begin starts an exchange.
+func (c *Cache) Begin(req Request) *Exchange {
+	header := canonical(req.Header)
+	return &Exchange{cache: c, req: req, header: header, key: digest(target(req.Request), header, selectsFormat)}
+}
+
+// variant is the request's, as far as a reply with these headers depends on it.
+func (x *Exchange) variant(reply http.Header) etag.Key {
+	return digest(string(x.key[:])+x.req.Owner, x.header, func(name string) bool { return identifies(name) || varies(reply, name) })
+}
+
+// Stored reports whether the request would be conditional now. It keeps nothing, so
+// that a request holds no body while it waits.
+func (x *Exchange) Stored() bool { return x.find().entry != nil }
+
+func (x *Exchange) find() match {
+	latest := x.get(x.key)
+	if latest == nil {
+		return match{}
+	}
+	own := latest
+	if variant := x.variant(latest.header); variant != latest.variant {
+		own = x.get(variant)
+	}
+	switch {
+	case own != nil && own.variant == x.variant(own.header):
+		return match{entry: own, tag: own.header.Get("Etag")}
+	case latest.portable:
+		return match{entry: latest, tag: githubTag(x.header, latest), lent: true}
+	default:
+		// Another's date or tag proves nothing: two users' profiles can both be at version 3.
+		return match{}
+	}
+}
+
+func (x *Exchange) get(key etag.Key) *entry {
+	value, err := x.cache.store.Get(key)
+	if x.check(err); value == nil {
+		return nil
+	}
+	e, err := decode(value)
+	if err != nil {
+		x.check(err)
+		x.check(x.cache.store.Delete(key))
+	}
+	return e
+}
+
+func (x *Exchange) check(err error) {
+	if err != nil {
+		x.req.Failed(err)
+	}
+}
+
+// Conditional returns the request to send: a copy with a condition, if a reply is stored.
+func (x *Exchange) Conditional() *http.Request {
+	if x.stored = x.find(); x.stored.entry == nil {
+		return x.req.Request
+	}
+	req := x.req.Clone(x.req.Context())
+	if req.Header == nil {
+		req.Header = http.Header{}
+	}
+	if x.stored.tag != "" {
+		req.Header.Set("If-None-Match", x.stored.tag)
+	} else {
+		req.Header.Set("If-Modified-Since", x.stored.header.Get("Last-Modified"))
+	}
+	return req
+}
+
+// Finish takes the reply to the last [Exchange.Conditional]. It turns a 304 into
+// the stored 200, and reports that. A 200 is stored once its body has been read.
+func (x *Exchange) Finish(resp *http.Response) (revalidated bool) {
+	switch {
+	case resp.StatusCode == http.StatusNotModified && x.stored.entry != nil:
+		x.restore(resp)
+		return true
+	case resp.StatusCode == http.StatusOK && x.storable(resp):
+		x.record(resp)
+	case resp.StatusCode == http.StatusOK, resp.StatusCode == http.StatusNotFound, resp.StatusCode == http.StatusGone:
+		x.drop()
+	}
+	return false
+}
+
+// restore gives a 304 the stored body, and the stored headers that it lacks.
+func (x *Exchange) restore(resp *http.Response) {
+	h, body := x.stored.header.Clone(), x.stored.body
+	if x.stored.lent {
+		maps.DeleteFunc(h, func(name string, _ []string) bool { return identifies(name) })
+		h.Set("Etag", x.stored.tag)
+	}
+	for name, values := range canonical(resp.Header) {
+		if !describesBody(name) {
+			h[name] = values
+		}
+	}
+	h.Set("Content-Length", strconv.Itoa(len(body)))
+	resp.Body.Close()
+	resp.StatusCode, resp.Status, resp.Header = http.StatusOK, "200 OK", h
+	resp.Body, resp.ContentLength, resp.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
+}
+
+func (x *Exchange) maxBody() int64 { return min(MaxBody, x.cache.store.MaxValue()) }
+
+// storable judges a 200 by its headers.
+func (x *Exchange) storable(resp *http.Response) bool {
+	h := resp.Header
+	return (h.Get("Etag") != "" || hasSettledDate(h)) && !forbidsStoring(h["Cache-Control"]) && !varies(h, "*") &&
+		!IsStream(resp) && len(resp.Trailer) == 0 && resp.ContentLength <= x.maxBody()
+}
+
+// hasSettledDate reports whether Last-Modified would show any later change. It
+// counts whole seconds, so it does not if the reply is of that same second.
+func hasSettledDate(h http.Header) bool {
+	modified, err := http.ParseTime(h.Get("Last-Modified"))
+	if err != nil {
+		return false
+	}
+	sent, err := http.ParseTime(h.Get("Date"))
+	if err != nil {
+		sent = time.Now().Truncate(time.Second)
+	}
+	return !modified.Equal(sent)
+}
+
+// save stores a 200 whose body has come whole.
+func (x *Exchange) save(header http.Header, body []byte) {
+	e, store := &entry{variant: x.variant(header), header: header, body: body}, x.cache.store
+	if mayBeFullLastPage(x.req.URL, e, x.req.PageSizes) || store.OnDisk() && e.repeatsAny(secretsOf(x.req.URL, x.header)) {
+		x.drop()
+		return
+	}
+	e.portable = header.Get("Etag") == githubTag(x.header, e)
+	if latest := x.get(x.key); latest != nil && latest.variant != e.variant {
+		x.check(store.Put(latest.variant, latest.encode()))
+		x.check(store.Delete(e.variant))
+	}
+	x.check(store.Put(x.key, e.encode()))
+}
+
+// drop forgets the request's own stored reply, which the server has superseded.
+func (x *Exchange) drop() {
+	if x.stored.entry == nil || x.stored.lent {
+		return
+	}
+	key := x.stored.variant
+	if latest := x.get(x.key); latest != nil && latest.variant == key {
+		key = x.key
+	}
+	x.check(x.cache.store.Delete(key))
+}
