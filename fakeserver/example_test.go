@@ -2,6 +2,7 @@ package fakeserver_test
 
 import (
 	"fmt"
+	"io"
 	"log"
 	"net/http"
 	"net/http/httptest"
@@ -82,4 +83,21 @@ func ExampleWithFaults() {
 	// 1 faulted 429
 	// 2 served 200
 	// 3 faulted 503
+}
+
+func ExampleGitHubData() {
+	var data fakeserver.GitHubData
+	data.SetList("/repos/o/r/labels", `{"name":"bug"}`, `{"name":"docs"}`, `{"name":"help"}`)
+	fake, err := fakeserver.New(fakeserver.GitHub{}, fakeserver.WithHandler(&data))
+	if err != nil {
+		log.Fatal(err)
+	}
+	resp, err := fake.Client().Get("https://api.example/repos/o/r/labels?per_page=2&page=2")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	fmt.Println(string(body), err)
+	// Output: [{"name":"help"}] <nil>
 }

@@ -3,6 +3,7 @@ package fakeserver
 import (
 	"encoding/json"
 	"fmt"
+	"hash/crc32"
 	"net/http"
 	"slices"
 	"strconv"
@@ -33,16 +34,20 @@ var githubResources = map[string]string{
 	GitHubAnonymous: "core", GitHubAnonymousSearch: "search",
 }
 
-const githubETag = `"fake"`
-
 // GitHub imitates the REST and GraphQL APIs, also under Enterprise Server's paths. Each
 // credential has its own quota. GET /rate_limit and authenticated requests that earn a 304
 // spend no primary quota. GraphQL reports a spent quota inside a 200.
+//
+// A 200 to a GET has an ETag, which changes with the body and with the token. So has that of
+// a handler which sets none, such as [GitHubData]. To know what a conditional GET costs, the
+// server asks the handler before it asks the limits.
 type GitHub struct {
 	// Use429 refuses with 429 instead of 403. GitHub uses both.
 	Use429 bool
 	// RetryAfter adds that header to secondary refusals. GitHub often leaves it out.
 	RetryAfter bool
+	// LinkOn304 has a 304 carry the Link header. Whether GitHub's always does is not known.
+	LinkOn304 bool
 }
 
 // GitHubForbidden is a 403 for lack of permission, which has the usual quota headers.
@@ -75,7 +80,7 @@ func (GitHub) owner(c *call) string { return c.credential("Authorization") }
 func (g GitHub) charges(c *call) []charge {
 	path, anonymous := githubPath(c), g.owner(c) == ""
 	primary := charge{name: githubPrimary(path, anonymous), cost: 1}
-	if path == "/rate_limit" || !anonymous && githubUnchanged(c) {
+	if path == "/rate_limit" || !anonymous && c.early.status == http.StatusNotModified {
 		primary.cost = 0
 	}
 	points := charge{name: GitHubPoints, part: c.Method + " " + githubTemplate(path), cost: 1}
@@ -148,10 +153,6 @@ var githubNamed = []string{
 	"branches", "commits", "tags", "labels", "blobs", "trees", "statuses",
 }
 
-func githubUnchanged(c *call) bool {
-	return !c.writes() && c.Header.Get("If-None-Match") == githubETag
-}
-
 func isMutation(body []byte) bool {
 	var req struct{ Query string }
 	return json.Unmarshal(body, &req) == nil && strings.HasPrefix(strings.TrimSpace(req.Query), "mutation")
@@ -159,7 +160,11 @@ func isMutation(body []byte) bool {
 
 func (GitHub) serve(c *call) reply {
 	path := githubPath(c)
-	status, body := http.StatusOK, `{"id":`+c.id("")+`,"node_id":"fake","name":"fake"}`
+	id := c.id("")
+	if !c.writes() { // the same each time, so that its tag is
+		id = strconv.Itoa(int(crc32.ChecksumIEEE([]byte(path))>>2) + 1)
+	}
+	status, body := http.StatusOK, `{"id":`+id+`,"node_id":"fake","name":"fake"}`
 	switch {
 	case path == "/graphql":
 		return jsonReply(status, `{"data":{"viewer":{"login":"octocat"}}}`)
@@ -169,14 +174,12 @@ func (GitHub) serve(c *call) reply {
 		return jsonReply(http.StatusCreated, body)
 	case c.Method == http.MethodDelete:
 		return jsonReply(http.StatusNoContent, "")
-	case githubUnchanged(c):
-		status, body = http.StatusNotModified, ""
 	case strings.HasPrefix(path, "/search/"):
 		body = `{"total_count":0,"incomplete_results":false,"items":[]}`
 	case !c.writes() && strings.HasSuffix(githubTemplate(path), "s"):
 		body = "[" + body + "]"
 	}
-	return jsonReply(status, body).with("Etag", githubETag)
+	return jsonReply(status, body)
 }
 
 func githubRateLimits(c *call) string {

@@ -9,6 +9,17 @@ import (
 
 // serve answers a call that the limits have admitted.
 func (s *Server) serve(c *call) reply {
+	if c.early.status != 0 {
+		return c.early
+	}
+	rep := s.content(c)
+	if t, ok := s.api.(tagger); ok {
+		return t.tag(c, rep)
+	}
+	return rep
+}
+
+func (s *Server) content(c *call) reply {
 	if s.handler == nil {
 		return s.api.serve(c)
 	}

@@ -25,6 +25,12 @@ type api interface {
 	advertise(c *call, h http.Header)
 }
 
+// A tagger is an api that answers conditional requests, and may charge less for a 304.
+type tagger interface {
+	// tag gives a reply its ETag, or makes it a 304.
+	tag(c *call, rep reply) reply
+}
+
 // A call is a request on its way through the server.
 type call struct {
 	*http.Request
@@ -33,6 +39,7 @@ type call struct {
 	tail   []byte // what follows body, if a handler is to get it
 	owner  string
 	linger time.Duration // from the verdict to the reply's delivery
+	early  reply         // worked out before the verdict, if its status is not 0
 
 	now      time.Time // the server's clock at the verdict
 	readings []reading
@@ -62,6 +69,10 @@ func (c *call) credential(headers ...string) string {
 
 func (c *call) writes() bool {
 	return c.Method != http.MethodGet && c.Method != http.MethodHead && c.Method != http.MethodOptions
+}
+
+func (c *call) conditional() bool {
+	return !c.writes() && c.Header.Get("If-None-Match")+c.Header.Get("If-Modified-Since") != ""
 }
 
 // id makes an identifier for an object that c creates.

@@ -135,6 +135,9 @@ func (s *Server) answer(c *call, fault Fault) (rep reply, outcome Outcome, err e
 	var charges []charge
 	if !fault.replaces() || fault.AfterServing {
 		c.owner = s.ownerOf(c)
+		if _, ok := s.api.(tagger); ok && c.conditional() && !fault.replaces() {
+			c.early = s.serve(c)
+		}
 		charges = s.api.charges(c)
 	}
 	if err := s.admit(c, charges); err != nil {
