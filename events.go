@@ -97,36 +97,8 @@ func (e *engine) notify(ctx context.Context, ev Event) {
 
 // report hands an event to the log and the hook.
 func (e *engine) report(ctx context.Context, level slog.Level, message string, ev Event) {
-	logEvent(ctx, e.logger, level, message, ev)
+	e.log.write(ctx, logLine{level: level, message: message, event: ev})
 	e.notify(ctx, ev)
-}
-
-func logEvent(ctx context.Context, logger *slog.Logger, level slog.Level, message string, ev Event) {
-	if logger == nil || !logger.Enabled(ctx, level) {
-		return
-	}
-	attrs := make([]slog.Attr, 0, 10)
-	if ev.Provider != "" {
-		attrs = append(attrs, slog.String("provider", ev.Provider))
-	}
-	if ev.Scope != "" {
-		attrs = append(attrs, slog.String("scope", ev.Scope), slog.String("limit", ev.Limit),
-			slog.String("reason", string(ev.Reason)), slog.Duration("wait", ev.Wait.Round(time.Microsecond)))
-		if ev.Kind != EventWaited && ev.Wait > 0 {
-			attrs = append(attrs, slog.Time("until", time.Now().Add(ev.Wait)))
-		}
-		attrs = append(attrs, slog.Int("queued", ev.Queued))
-	}
-	if ev.Attempt != 0 {
-		attrs = append(attrs, slog.Int("attempt", ev.Attempt))
-	}
-	if ev.Status != 0 {
-		attrs = append(attrs, slog.Int("status", ev.Status))
-	}
-	if ev.Err != nil {
-		attrs = append(attrs, slog.String("error", ev.Err.Error()))
-	}
-	logger.LogAttrs(ctx, level, "throttle: "+message, attrs...)
 }
 
 func (e *engine) allowedEvent(ctx context.Context, key string) {
@@ -158,8 +130,7 @@ func (w *wait) reportQueued(ctx context.Context) {
 	}
 	ev := w.event(EventQueued, w.status.Now, w.status.Hold)
 	if int64(ev.Wait) >= sched.LongWait {
-		w.promised = w.status.Hold.Until
-		logEvent(ctx, e.logger, slog.LevelInfo, "waiting", ev)
+		w.foretell(ctx, w.status.Hold.Until, ev)
 	}
 	e.notify(ctx, ev)
 }
@@ -170,12 +141,43 @@ func (w *wait) reportStall(ctx context.Context) {
 	ev := w.event(EventStalled, w.status.Now, stall)
 	switch {
 	case e.logger != nil && stall.Until > w.promised+sched.LongWait:
-		w.promised = stall.Until
-		logEvent(ctx, e.logger, slog.LevelInfo, "waiting", ev)
+		w.foretell(ctx, stall.Until, ev)
 	case e.logger == nil && !e.patient && ev.Wait >= loudStall:
-		logEvent(ctx, slog.Default(), slog.LevelWarn, "waiting", ev)
+		logLine{level: slog.LevelWarn, message: "waiting", event: ev}.writeTo(ctx, slog.Default())
 	}
 	e.notify(ctx, ev)
+}
+
+// foretell logs that the wait will last until the given time.
+func (w *wait) foretell(ctx context.Context, until int64, ev Event) {
+	w.promised = until
+	w.claim.tenant.foretold.Store(until)
+	w.claim.engine().log.write(ctx, logLine{level: slog.LevelInfo, message: "waiting", event: ev})
+}
+
+// reportOverdue logs a wait that has grown long without anything certain to hold it,
+// as behind an inferred rate. One waiter does so for its scope, with a guess at when
+// its queue will be empty. It returns when to look again.
+func (w *wait) reportOverdue(ctx context.Context) int64 {
+	c, now := w.claim, w.status.Now
+	foretold := c.tenant.foretold.Load()
+	if due := max(w.began, w.promised, foretold) + sched.LongWait; now < due {
+		return due
+	}
+	// Where there is no telling, each line doubles the time to the next.
+	quietUntil := now + max(now-w.began, int64(calmAfter))
+	if !c.tenant.foretold.CompareAndSwap(foretold, quietUntil) {
+		return quietUntil
+	}
+	h := w.status.Hold
+	h.Until, h.Guess = now, false
+	c.locked(func(now int64) {
+		if c.Waiting() {
+			h.Until = c.claimant().forecast(now)
+		}
+	})
+	w.foretell(ctx, max(h.Until, quietUntil), w.event(EventQueued, now, h))
+	return w.promised + sched.LongWait
 }
 
 func (w *wait) reportWaited(ctx context.Context, ended int64, err error) {

@@ -18,7 +18,8 @@ type learnGate struct {
 	group *routes.Group // unless the provider names the quota
 	title string        // for logs
 	whole bool          // it is the scope's, not one quota's
-	lanes int           // that pass it
+	flow  flow
+	lanes int32 // that pass it
 }
 
 // time is the learner's time, which goes on while the machine sleeps.

@@ -1,6 +1,7 @@
 package throttle
 
 import (
+	"log/slog"
 	"math/rand/v2"
 	"net/http"
 	"time"
@@ -20,7 +21,9 @@ func (c *call) learn() {
 		change learn.Change
 		shared *sharedGrant
 		told   share.Settlement
+		line   logLine
 	)
+	logs := c.transport.log.enabled(c.ctx, slog.LevelInfo)
 	c.locked(func(now int64) {
 		if how != sched.Unused {
 			g, change = c.teach(now, &reply)
@@ -37,6 +40,9 @@ func (c *call) learn() {
 		if change.Setback {
 			s.Reconsider()
 		}
+		if logs {
+			line = c.flowLine(now, g, reply.Outcome == learn.Accepted)
+		}
 		s.shard.Wake(g)
 		c.countAttempt(g.time(now), &change, &s.budget)
 	})
@@ -45,6 +51,9 @@ func (c *call) learn() {
 		c.holdSlots(shared)
 	}
 	shared.settle(c.ctx, c.engine(), told)
+	if line.message != "" {
+		c.transport.log.write(c.ctx, line)
+	}
 	c.tell(g, change.Quotas)
 }
 

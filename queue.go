@@ -3,6 +3,7 @@ package throttle
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"sync/atomic"
 
 	"github.com/throttle/throttle/internal/clock"
@@ -26,6 +27,7 @@ type engine struct {
 	// a process waits there once, and not once for each key.
 	globalStore *storeGate
 
+	log       *eventLog
 	storeDown atomic.Bool
 	corruptAt atomic.Int64 // the last report of a corrupt value
 }
@@ -45,12 +47,14 @@ type engineShard struct {
 type tenant struct {
 	sched.Group
 	shard    *engineShard
-	provider string // empty for a limiter
-	name     string // for engine.label
+	provider string       // empty for a limiter
+	name     string       // for engine.label
+	foretold atomic.Int64 // until when the log has said that its calls will wait
 }
 
 func (e *engine) start(c config) {
 	e.config, e.globalLimits, e.globalStore = c, limit.NewGates(c.global), new(storeGate)
+	e.log = newEventLog(c.logger)
 	e.clock.Start()
 	oneLock := len(c.global) > 0 || c.rateGate != nil
 	for i := range e.shards {
@@ -128,6 +132,9 @@ func (w *wait) progress(ctx context.Context) {
 	}
 	if s.Waiting && s.Stall.Holds() && ctx.Err() == nil {
 		w.reportStall(ctx)
+	}
+	if s.Waiting && w.claim.engine().log.enabled(ctx, slog.LevelInfo) {
+		s.RemindAt = w.reportOverdue(ctx)
 	}
 }
 

@@ -25,6 +25,8 @@ type claimant interface {
 	base() *claim
 	// willWait is called, without the lock, before the claim's goroutine blocks.
 	willWait()
+	// forecast guesses when a waiter will go.
+	forecast(now int64) int64
 	// describe says whose claim it is, for a store.
 	describe(*share.Claim)
 	// storeRefused may complete the hold. It returns the lane to wait in.
@@ -34,6 +36,8 @@ type claimant interface {
 func (c *claim) base() *claim             { return c }
 func (c *claim) willWait()                {}
 func (c *claim) describe(to *share.Claim) { to.Scope = c.tenant.name }
+
+func (c *claim) forecast(now int64) int64 { return c.Estimate(now) }
 
 func (c *claim) storeRefused(int64, *share.Answer, *meter.Hold) *sched.Lane { return c.Lane() }
 

@@ -201,7 +201,7 @@ func (s *scope) limit(l *limit.Limit, key string) *routeLimit {
 
 // countUse keeps the lane's quota and limits from being forgotten before it is.
 func (ln *routeLane) countUse(n int) {
-	ln.quota.lanes += n
+	ln.quota.lanes += int32(n)
 	for _, g := range ln.limits {
 		g.lanes += int32(n)
 	}

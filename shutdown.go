@@ -32,6 +32,7 @@ func (t *Transport) Shutdown(ctx context.Context) error {
 	case <-drained:
 	case <-ctx.Done():
 	}
+	t.log.flush()
 	if t.calls.count.Load() > 0 && ctx.Err() != nil {
 		return contextError(ctx)
 	}

@@ -15,6 +15,9 @@ type Group struct {
 // NewGroup returns a group without lanes. It must not be copied once in use.
 func NewGroup(s *Shard) Group { return Group{shard: s} }
 
+// Len returns the number of waiters.
+func (g *Group) Len() int { return g.waiters }
+
 // Waiters yields the waiters of all lanes, each lane's in the order of service.
 // The loop may refuse, cancel or move the one that it is given; one that is moved
 // can come up again.

@@ -25,6 +25,10 @@ type Status struct {
 	// Stall is a hold of [LongWait] or more. It is reported once, to one of the
 	// claims that it holds.
 	Stall meter.Hold
+
+	// RemindAt is for the goroutine to set. If that time is to come, it gets an update
+	// then, even if nothing has changed.
+	RemindAt int64
 }
 
 // Wait blocks until an admitted claim has left its lane or ctx ends. It keeps
@@ -39,6 +43,9 @@ func (c *Claim) Wait(ctx context.Context, status *Status, progress func()) {
 			return
 		}
 
+		if status.RemindAt > status.Now {
+			alarm = min(alarm, status.RemindAt)
+		}
 		var rings <-chan time.Time
 		if alarm != meter.Never {
 			if timer == nil {
