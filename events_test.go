@@ -31,10 +31,10 @@ type stubLog struct {
 }
 
 type stubLine struct {
-	Level, Msg, Provider, Scope, Limit, Reason, Error string
-	Wait                                              time.Duration
-	Until                                             time.Time
-	Queued, Attempt                                   int
+	Level, Msg, Provider, Scope, Limit, Reason, Error, Cause, Of string
+	Wait                                                         time.Duration
+	Until                                                        time.Time
+	Queued, Attempt, Count                                       int
 }
 
 func (l *stubLog) logger() *slog.Logger { return slog.New(slog.NewJSONHandler(l, nil)) }
@@ -51,11 +51,14 @@ func (l *stubLog) text() string {
 	return l.buf.String()
 }
 
-func (l *stubLog) lines(t *testing.T) (lines []stubLine) {
+// lines returns those with the given messages, or all.
+func (l *stubLog) lines(t *testing.T, messages ...string) (lines []stubLine) {
 	for text := range strings.Lines(l.text()) {
 		var line stubLine
 		require.NoError(t, json.Unmarshal([]byte(text), &line))
-		lines = append(lines, line)
+		if messages == nil || slices.Contains(messages, strings.TrimPrefix(line.Msg, "throttle: ")) {
+			lines = append(lines, line)
+		}
 	}
 	return lines
 }
@@ -117,8 +120,8 @@ func TestLogAnnouncesLongWaits(t *testing.T) {
 			var log stubLog
 			s := newStub(t, providers.Generic(), stubScript(answer), throttle.WithLogger(log.logger()), stubConstantBackOff(30*time.Second))
 			result := s.begin(t.Context(), "/")
-			assert.Len(t, log.lines(t), 1)
-			got, lines := <-result, log.lines(t)
+			assert.Len(t, log.lines(t, "waiting", "waited"), 1)
+			got, lines := <-result, log.lines(t, "waiting", "waited")
 			require.Len(t, lines, 2)
 			assert.Equal(t, "throttle: waiting", lines[0].Msg)
 			assert.Equal(t, reason, lines[0].Reason)
@@ -133,7 +136,7 @@ func TestLogAnnouncesLongWaits(t *testing.T) {
 		s.begin(t.Context(), "/")
 		waiter := s.begin(t.Context(), "/")
 		time.Sleep(time.Second)
-		lines := log.lines(t)
+		lines := log.lines(t, "waiting")
 		<-waiter
 		require.Len(t, lines, 1)
 		assert.Equal(t, "hourly", lines[0].Limit)

@@ -242,7 +242,7 @@ func TestFaultLongWaitIsLoggedBeforehand(t *testing.T) {
 			throttle.WithLogger(log.logger()))
 		s.get(t.Context(), "/user")
 		result := s.begin(t.Context(), "/user")
-		lines := log.lines(t)
+		lines := log.lines(t, "waiting")
 		<-result
 		require.Len(t, lines, 1)
 		assert.Equal(t, "core", lines[0].Limit)

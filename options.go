@@ -143,10 +143,12 @@ func WithMaxWait(d time.Duration) LimiterOption {
 	})
 }
 
-// WithLogger logs each wait at level Info, beforehand too if it is a second or
-// more, and each [*Error] at Warn. Without a logger, or with nil, the only
-// output is one line on slog.Default for a stall of ten seconds or more, or for
-// a limit whose name is a misspelling of a preset's.
+// WithLogger logs waits, the server's refusals and each change of a lane's state at
+// level Info, and each [*Error] at Warn. A wait of a second or more is also logged
+// beforehand. Of many lines of one kind, the first ten are written and the rest summed up.
+//
+// Without a logger, or with nil, the only output is one line on slog.Default for a
+// stall of ten seconds or more, or for a limit whose name is a misspelling of a preset's.
 func WithLogger(logger *slog.Logger) LimiterOption {
 	return limiterOption(func(c *config) error {
 		c.logger = logger

@@ -11,7 +11,7 @@ import (
 )
 
 // waitLog tells of a stall as it begins, and sums up each second's waits in one
-// line. throttle.WithLogger would give every wait a line of its own.
+// line. throttle.WithLogger is made for longer runs, and sums up each minute.
 type waitLog struct {
 	start time.Time
 
