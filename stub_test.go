@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle"
+	"github.com/throttle/throttle/fakeserver"
 	"github.com/throttle/throttle/providers"
 )
 
@@ -235,4 +236,37 @@ func withinTime(t *testing.T, d time.Duration) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), d)
 	t.Cleanup(cancel)
 	return ctx
+}
+
+// stubFake answers as a fake server does.
+func stubFake(t *testing.T, p fakeserver.Persona, options ...fakeserver.Option) stubAnswer {
+	t.Helper()
+	fake, err := fakeserver.New(p, options...)
+	require.NoError(t, err)
+	return func(_ int, r *http.Request) (*http.Response, error) { return fake.RoundTrip(r) }
+}
+
+// crowd makes all its GETs at once. The function that it returns waits for them, and
+// counts those that did not end in a 200.
+func (s *stubAPI) crowd(ctx context.Context, calls int, path string, headers ...string) (wait func() int) {
+	var lost atomic.Int64
+	var wg sync.WaitGroup
+	for range calls {
+		wg.Go(func() {
+			if s.get(ctx, path, headers...).status != http.StatusOK {
+				lost.Add(1)
+			}
+		})
+	}
+	synctest.Wait()
+	return func() int {
+		wg.Wait()
+		return int(lost.Load())
+	}
+}
+
+// rest lets time pass, and then everything that it has woken.
+func rest(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
 }
