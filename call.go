@@ -332,9 +332,9 @@ func (c *call) result() (*http.Response, error) {
 }
 
 // giveUp ends a call whose next attempt cannot start. After an earlier attempt
-// the caller gets what that gave, unless the context has ended.
+// the caller gets what that gave, unless the context has ended or Shutdown refused it.
 func (c *call) giveUp(err error) (*http.Response, error) {
-	if (c.resp != nil || c.err != nil) && c.ctx.Err() == nil {
+	if (c.resp != nil || c.err != nil) && c.ctx.Err() == nil && !errors.Is(err, ErrShutdown) {
 		return c.result()
 	}
 	if isRefusal(err) {

@@ -25,26 +25,52 @@ type flowState uint8
 const (
 	flowing flowState = iota
 	held              // the server has stopped all calls for a time
-	slowed            // calls keep to a rate or a cap that was found from refusals
+	resumed           // a hold has just ended, and the pace may be low for a moment
+	slowed            // calls wait for a rate or a cap that was found from refusals
 )
 
-var flowMessages = [...]string{flowing: "recovered", held: "held", slowed: "slowed"}
+// flowSigns is how a lane stands after a reply.
+type flowSigns struct {
+	heldFor time.Duration
+	slow    bool // a rate or a cap is believed
+	served  bool
+	waits   bool // this call has had to, or others do
+}
 
-// next moves on after a reply, and reports whether the state has changed.
-func (f *flow) next(age, heldFor time.Duration, slow, served, backlog bool) bool {
-	was := f.state
-	if heldFor > 0 {
-		f.troubledAt = uint32(age / time.Second) //nolint:gosec // it lasts 136 years
+// next moves on after a reply, and returns the message for a change, if any.
+func (f *flow) next(age time.Duration, s flowSigns) string {
+	calm := age-time.Duration(f.troubledAt)*time.Second >= calmAfter
+	paced, free := s.slow && (s.waits || !s.served), s.served && s.heldFor == 0
+	if s.heldFor > 0 || paced && f.state == slowed {
+		f.touch(age)
 	}
 	switch {
-	case heldFor >= calmAfter, heldFor >= time.Duration(sched.LongWait) && !slow:
-		f.state = held
-	case slow && (served || was == flowing):
-		f.state = slowed
-	case served && heldFor == 0 && (!backlog || age-time.Duration(f.troubledAt)*time.Second >= calmAfter):
+	case s.heldFor >= calmAfter, s.heldFor >= time.Duration(sched.LongWait) && !s.slow:
+		return f.become(held, "held")
+	case f.state == held && free && (calm || !s.waits):
+		f.touch(age)
+		return f.become(resumed, "recovered")
+	case paced && f.state == held && s.served, paced && f.state == flowing, paced && f.state == resumed && (calm || !s.served):
+		f.touch(age)
+		return f.become(slowed, "slowed")
+	case f.state == slowed && free && !paced && (calm || !s.slow && !s.waits):
+		return f.become(flowing, "recovered")
+	case f.state == resumed && calm:
 		f.state = flowing
 	}
-	return f.state != was
+	return ""
+}
+
+func (f *flow) touch(age time.Duration) {
+	f.troubledAt = uint32(age / time.Second) //nolint:gosec // it lasts 136 years
+}
+
+func (f *flow) become(state flowState, message string) string {
+	if f.state == state {
+		return ""
+	}
+	f.state = state
+	return message
 }
 
 // flowLine returns what the log is to say of an attempt's end: a change in its lane's
@@ -53,13 +79,14 @@ func (c *call) flowLine(now int64, g *learnGate, served bool) (line logLine) {
 	whole, at := c.scope.whole.learned, g.time(now)
 	h := meter.Longer(g.stated(now), whole.stated(now))
 	heldFor := time.Duration(max(h.Until-now, 0))
-	slow := g.Slowed(at) || whole != nil && whole.Slowed(at)
-	switch age := time.Duration(now - g.clock.Started()); {
-	case g.flow.next(age, heldFor, slow, served, c.scope.Len() > 0):
-		line.message = flowMessages[g.flow.state]
-	case c.refused:
+	line.message = g.flow.next(time.Duration(now-g.clock.Started()), flowSigns{
+		heldFor: heldFor, served: served, waits: c.Hold().Holds() || c.scope.Len() > 0,
+		slow: g.Slowed(at) || whole != nil && whole.Slowed(at),
+	})
+	if line.message == "" && c.refused {
 		line.message = "throttled"
-	default:
+	}
+	if line.message == "" {
 		return line
 	}
 	ev := c.event(EventThrottled)
@@ -67,7 +94,7 @@ func (c *call) flowLine(now int64, g *learnGate, served bool) (line logLine) {
 	if h.Holds() {
 		ev.Limit, ev.Reason, ev.Wait = h.Limit, reasonOf(h), heldFor
 	}
-	if line.message == flowMessages[slowed] {
+	if line.message == "slowed" {
 		ev.Reason, line.cause = slowdownOf(at, g, whole)
 	}
 	line.level, line.event = slog.LevelInfo, ev

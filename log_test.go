@@ -24,7 +24,6 @@ func TestLogTellsEachChangeOfStateOnce(t *testing.T) {
 		}, throttle.WithLogger(log.logger()))
 		s.latency = 100 * time.Millisecond
 		require.Zero(t, s.batch(50, 300, "/"))
-		t.Log(log.text(), s.elapsed(), s.Snapshot())
 		lines := log.lines(t, "held", "slowed", "recovered")
 		require.Len(t, lines, 2, log.text())
 		assert.Equal(t, "throttle: held pause", lines[0].Msg+" "+lines[0].Reason)
@@ -50,7 +49,15 @@ func TestLogTellsEachChangeOfStateOnce(t *testing.T) {
 		require.Len(t, lines, 2, log.text())
 		assert.Equal(t, "throttle: recovered", lines[1].Msg)
 	})
-	runInBubble(t, "a quota that renews each second", func(t *testing.T) {
+	runInBubble(t, "slowed, with one worker", func(t *testing.T) {
+		var log stubLog
+		s := newStub(t, providers.Generic(), stubFake(t, limited(fakeserver.Silent, fakeserver.TokenBucket(3, time.Second, 3))), throttle.WithLogger(log.logger()))
+		s.latency = 20 * time.Millisecond
+		require.Zero(t, s.batch(1, 1000, "/"))
+		assert.Len(t, log.lines(t, "slowed"), 1, log.text())
+		assert.LessOrEqual(t, len(log.lines(t, "held", "recovered")), 2, log.text())
+	})
+	runInBubble(t, "a quota that renews often", func(t *testing.T) {
 		var log stubLog
 		s := newStub(t, providers.Generic(), stubFake(t, limited(fakeserver.XRateLimit, fakeserver.FixedWindow(5, 2*time.Second))), throttle.WithLogger(log.logger()))
 		require.Zero(t, s.batch(20, 500, "/"))
@@ -73,7 +80,6 @@ func TestLogIsShortUnderLoadAndCountsEverything(t *testing.T) {
 			assert.NotEmpty(t, log.lines(t, "waiting"), "long waits are told while they last")
 			require.Zero(t, wait())
 			require.NoError(t, s.Shutdown(t.Context()))
-			t.Log(log.text())
 
 			assert.Less(t, len(log.lines(t)), 80)
 			told := len(log.lines(t, "waited"))

@@ -142,7 +142,7 @@ func transient(ctx context.Context, err error) bool {
 // planRetry says whether to try again, and how long to sleep before queueing. A
 // pause needs no sleep: it is sat out in the queue, at the call's old place.
 func (c *call) planRetry() (delay time.Duration, again bool) {
-	if !c.retry.again {
+	if !c.retry.again || c.transport.calls.closed() {
 		return 0, false
 	}
 	if !c.keepReply() {

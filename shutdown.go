@@ -7,8 +7,8 @@ import (
 )
 
 // Shutdown refuses the calls that wait and all later ones with an [*Error] that
-// matches [ErrShutdown], and lets those that were sent finish. No call is tried
-// again: one that waits for a retry ends with what its last attempt gave.
+// matches [ErrShutdown], also those that wait for a retry. It is safe to repeat them
+// later. A request in flight finishes, and its caller gets what it gave.
 //
 // It returns nil once every call has returned from RoundTrip; reading the bodies is
 // up to their callers. If the context ends first it returns that error, and cancels

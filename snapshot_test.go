@@ -82,7 +82,7 @@ func TestSnapshotShowsAnInferredRate(t *testing.T) {
 		assert.Zero(t, wait())
 		require.Len(t, lane.Limits, 1)
 		assert.Equal(t, throttle.SourceInferred, lane.Limits[0].Source)
-		assert.InDelta(t, 20, lane.Limits[0].PerSecond, 4)
+		assert.InDelta(t, 20, lane.Limits[0].PerSecond, 8, "it may be testing a higher one")
 		assert.NotEmpty(t, lane.Limits[0].Evidence)
 	})
 }

@@ -207,7 +207,11 @@ func TestShutdownEndsRetries(t *testing.T) {
 				rest(after)
 				require.NoError(t, s.Shutdown(t.Context()))
 				got := <-result
-				t.Log(got)
+				if inFlight := after == 0; inFlight {
+					assert.GreaterOrEqual(t, got.status, http.StatusTooManyRequests)
+				} else {
+					requireThrottleError(t, got.err, throttle.ErrShutdown)
+				}
 				assert.Equal(t, max(after, time.Second), got.at)
 				assert.Len(t, s.seen(), 1)
 			})

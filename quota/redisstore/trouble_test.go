@@ -37,7 +37,7 @@ func TestFallbackStartsFromWhatWasSpent(t *testing.T) {
 					var clients []*http.Client
 					for range 4 {
 						p := e.switchable(redisstore.WithReplicas(4))
-						fleet, clients = append(fleet, p), append(clients, p.httpClient(api, throttle.WithLimits(limit), throttle.WithMaxWait(2*time.Second)))
+						fleet, clients = append(fleet, p), append(clients, p.httpClient(api, throttle.WithLimits(limit), throttle.WithMaxWait(10*time.Millisecond)))
 					}
 					for call := range 99 {
 						require.True(e, e.succeeds(clients[pick(call)]))
@@ -48,8 +48,7 @@ func TestFallbackStartsFromWhatWasSpent(t *testing.T) {
 							_, _ = get(e.Context(), clients[i])
 						}
 					}
-					e.Log(api.Counts().Served)
-					assert.LessOrEqual(e, api.Counts().Served, 103)
+					assert.LessOrEqual(e, api.Counts().Served, 100)
 				})
 			})
 		}
