@@ -2,7 +2,7 @@ MODULES := . examples/sdk internal/bench
 GOLANGCI_LINT ?= golangci-lint
 TESTFLAGS ?=
 
-.PHONY: test vet lint scoreboard loopback scoreboard-page loopback-servers
+.PHONY: test vet lint browser scoreboard loopback scoreboard-page loopback-servers
 
 # Every module's tests. Needs only Go.
 test:
@@ -27,6 +27,11 @@ LOOPBACK_TEST = cd internal/bench && PATH="$(CURDIR)/.tools/bin:$$PATH" NODE_PAT
 # and stops them. With TESTFLAGS=-short the jobs are small, and only a lost call fails.
 loopback: loopback-servers
 	$(LOOPBACK_TEST) -run TestLoopback $(TESTFLAGS)
+
+# Opens the status page in Chromium.
+browser:
+	.ci/install chromium
+	cd internal/bench && go test ./browser -browser "$(CURDIR)/.tools/bin/chromium"
 
 # Plays everything with every client, and rewrites the tables and the chart of docs/scoreboard.md.
 scoreboard-page: loopback-servers

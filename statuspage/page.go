@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"html/template"
 	"io"
+	"math"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -72,5 +73,5 @@ func newChart(class, title string, past []sample, value func(sample) float64) ch
 			fmt.Fprintf(&path, "M%d.5 100v-%.0f", keptSamples-len(past)+i, max(100*v/peak, leastHeight))
 		}
 	}
-	return chart{Class: class, Title: title, Peak: humanize.CommafWithDigits(peak, 1), Path: path.String(), Width: keptSamples}
+	return chart{Class: class, Title: title, Peak: humanize.Commaf(math.Round(10*peak) / 10), Path: path.String(), Width: keptSamples}
 }

@@ -73,6 +73,9 @@ func standing(now time.Time, l throttle.LimitState) string {
 	if l.ResetAt.Sub(now) >= time.Second {
 		text += ", renews in " + span(l.ResetAt.Sub(now))
 	}
+	if l.Source == throttle.SourceConfigured || l.Source == throttle.SourcePreset {
+		text += " (" + l.Rule + ")"
+	}
 	return text
 }
 
