@@ -65,7 +65,7 @@ func TestSetLimitsReplacesAPresetsLimitAndBringsItBack(t *testing.T) {
 			return 200 / time.Since(start).Seconds()
 		}
 		preset := pace()
-		require.NoError(t, s.SetLimits(quota.TokenBucket(2, time.Second, 1).Named("endpoint")))
+		require.NoError(t, s.SetLimits(quota.TokenBucket(2, time.Second, 1).Named(providers.StripeEndpoint)))
 		assert.InDelta(t, 2, pace(), 0.2)
 		require.NoError(t, s.SetLimits())
 		assert.InEpsilon(t, preset, pace(), 0.2)
