@@ -98,6 +98,9 @@ func (c *call) keepReply() bool {
 // connection through a wait. Until then the caller could still have had it whole.
 func (c *call) willWait() {
 	c.refuseIfShutDown()
+	if c.cached != nil {
+		c.locked(c.reviewMerge)
+	}
 	if c.kept != nil && c.kept.OverBudget() {
 		c.dropReply()
 	}

@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/throttle/throttle/etag"
 	"github.com/throttle/throttle/internal/revalidate"
+	"github.com/throttle/throttle/internal/spool"
 	"github.com/throttle/throttle/providers"
 )
 
@@ -19,9 +21,13 @@ import (
 // for them conditional. After a 304 the caller gets an ordinary 200, with the stored
 // body and the new headers. Every call is put to the server, so none is stale.
 //
+// Identical GETs of one scope that wait together leave as one request, at the highest
+// priority among them, and each caller gets a reply of its own. None joins a request
+// that has been sent. Each keeps its own context and maximum wait.
+//
 // A request with a condition, range or no-store of its own passes untouched, and so
-// does a stream. A body above 8 MiB is not kept. A cache that fails causes a miss and
-// a log line, at most one a minute, and never fails a call.
+// does a stream. A body above 8 MiB is neither kept nor shared. A cache that fails
+// causes a miss and a log line, at most one a minute, and never fails a call.
 func WithCache(store *etag.Cache) Option {
 	return option(func(c *config) error {
 		switch {
@@ -30,7 +36,10 @@ func WithCache(store *etag.Cache) Option {
 		case store.MaxBytes() <= 0:
 			return fmt.Errorf("WithCache: the cache's bound, %d bytes, is not positive", store.MaxBytes())
 		}
-		c.cache = &cache{Cache: revalidate.New(store), failures: rate.NewLimiter(rate.Every(time.Minute), 1)}
+		c.cache = &cache{
+			Cache: revalidate.New(store), failures: rate.NewLimiter(rate.Every(time.Minute), 1),
+			shared: spool.Budget{Total: maxSharedBodies, Exempt: smallSharedBody},
+		}
 		return nil
 	})
 }
@@ -39,11 +48,17 @@ func WithCache(store *etag.Cache) Option {
 type cache struct {
 	*revalidate.Cache
 	failures *rate.Limiter // for the log: a full disk fails every call
+	shared   spool.Budget
 }
 
 // cachedCall is what it adds to a call.
 type cachedCall struct {
 	*revalidate.Exchange
+	membership
+
+	follows bool         // it has joined another call's merge, and has yet to wait for that
+	alone   bool         // it has met a reply that could not be shared
+	lent    atomic.Int32 // to shared attempts, each of which closes the call once more
 }
 
 // useCache starts the call's exchange with the cache, unless it must pass untouched.
@@ -52,10 +67,11 @@ func (c *call) useCache() {
 		return
 	}
 	t, ctx := c.transport, c.ctx // the body may be read after the call has ended
-	c.cached = &cachedCall{Exchange: t.cache.Begin(revalidate.Request{
-		Request: c.req, Owner: fmt.Sprintf("%+q %+q", c.id.Credential, c.id.Account), PageSizes: c.api.PageSizes,
+	c.cached = &cachedCall{Exchange: t.cache.Begin(c.req, revalidate.About{
+		Owner: fmt.Sprintf("%+q %+q", c.id.Credential, c.id.Account), PageSizes: c.api.PageSizes,
 		Failed: func(err error) { t.cacheFailed(ctx, err) },
 	})}
+	c.cached.identity = c.cached.Identity()
 }
 
 func (t *Transport) cacheFailed(ctx context.Context, err error) {
@@ -67,7 +83,14 @@ func (t *Transport) cacheFailed(ctx context.Context, err error) {
 // revalidate hands the call's last reply to the cache. Only then does a 304 become a
 // 200: the provider and the learner have seen what the server really sent.
 func (c *call) revalidate() {
-	if c.verdict.Outcome == providers.Final {
-		c.cached.Finish(c.resp)
+	if c.verdict.Outcome == providers.Final && c.cached.Finish(c.ctx, c.resp) {
+		c.countSaved(EventRevalidated, &c.transport.revalidated)
+	}
+}
+
+func (c *call) countSaved(kind EventKind, count *atomic.Int64) {
+	count.Add(1)
+	if hook := c.transport.hook; hook != nil {
+		hook(c.ctx, c.event(kind))
 	}
 }

@@ -27,12 +27,13 @@ import (
 // call is one RoundTrip, through all of its attempts.
 type call struct {
 	claim
-	transport *Transport
-	ctx       context.Context
-	req       *http.Request // the caller's, or a copy that can be replayed
-	spool     *spool.Spool  // the request's body, if it came without GetBody
-	settings  settings
-	counted   bool // Shutdown waits for it
+	transport   *Transport
+	ctx         context.Context
+	req         *http.Request // the caller's, or a copy that can be replayed
+	spool       *spool.Spool  // the request's body, if it came without GetBody
+	settings    settings
+	counted     bool // Shutdown waits for it
+	conditional bool // see mayBeFree
 
 	// Whose quota it spends, and on what. Others read these under the claim's lock.
 	api   *api
@@ -102,6 +103,7 @@ func (c *call) classify() error {
 	if t.cache != nil {
 		c.useCache()
 	}
+	c.conditional = c.mayBeFree()
 	_, err := loadOf(c.settings.cost)
 	return err
 }
@@ -116,7 +118,9 @@ func (c *call) loadUnder(set *limitSet) meter.Load {
 	}
 	load, _ := loadOf(cost) // classify has checked it
 	output, _ := loadOf(max(c.route.Output, 1))
-	load.Output = output.Cost
+	if load.Output = output.Cost; c.conditional {
+		load.Conditional = 1
+	}
 	return load
 }
 
@@ -156,6 +160,18 @@ func (c *call) waitForTurn() error {
 
 // admit brings the next attempt to its lane, and reports whether that granted it at once.
 func (c *call) admit() (granted bool, err error) {
+	c.arrive(func(now int64) {
+		if c.transport.calls.closed() {
+			c.Refuse(now, ErrShutdown, stopped)
+		} else if err = c.chooseLane(now); err == nil {
+			granted = c.admitLocked(now, &c.lane.Lane)
+		}
+	})
+	return granted, err
+}
+
+// arrive finds the call's scope, readies its claim for a wait, and calls f under the lock.
+func (c *call) arrive(f func(now int64)) {
 	t := c.transport
 	now, key := t.clock.Now(), scopeKey(c.api, c.id)
 	t.sweepScopes(now)
@@ -167,13 +183,8 @@ func (c *call) admit() (granted bool, err error) {
 			c.SetLoad(now, load)
 		}
 		c.Bound(c.ctx, now, c.settings.maxWaitOr(t.maxWait))
-		if t.calls.closed() {
-			c.Refuse(now, ErrShutdown, stopped)
-		} else if err = c.chooseLane(now); err == nil {
-			granted = c.admitLocked(now, &c.lane.Lane)
-		}
+		f(now)
 	})
-	return granted, err
 }
 
 // delay waits outside the queue, for the reason that h gives.
@@ -203,7 +214,7 @@ func (c *call) send() {
 	}
 
 	if c.cached != nil {
-		req = c.cached.Conditional()
+		req = c.cached.Conditional(req)
 	}
 	var cancel context.CancelFunc
 	if t.attemptTimeout > 0 {
@@ -351,6 +362,9 @@ func (c *call) leaveLocked(now int64) {
 
 // close gives back whatever the call still holds, also after a panic.
 func (c *call) close() {
+	if c.cached != nil && c.cached.lent.Add(-1) >= 0 {
+		return // whichever of the caller and a shared attempt is last closes the call
+	}
 	if c.bodyOpen {
 		c.next.Body.Close()
 	}
@@ -360,6 +374,9 @@ func (c *call) close() {
 			how = sched.Done
 		}
 		c.end(c.ctx, how)
+	}
+	if c.cached != nil && c.scope != nil {
+		c.leaveMerge()
 	}
 	if c.returned {
 		c.resp = nil // the caller closes it

@@ -61,6 +61,10 @@ const (
 	EventReplied   EventKind = "replied"
 	EventThrottled EventKind = "throttled"
 	EventFailed    EventKind = "failed"
+	// EventRevalidated and EventMerged each tell of a call that [WithCache] saved: with
+	// a stored body after a 304, or with the reply to an identical call.
+	EventRevalidated EventKind = "revalidated"
+	EventMerged      EventKind = "merged"
 	// EventQuota tells what a reply says is left of one quota.
 	EventQuota EventKind = "quota"
 	// EventStoreDown and EventStoreUp mark the switch to the fallback and the

@@ -40,6 +40,9 @@ func (t *Transport) viewsOf(sh *engineShard) (views []*laneView) {
 		}
 	}
 	for sleeper := range sh.Sleepers() {
+		if sleeper.StandsBy() {
+			continue // the call that it is merged with is counted
+		}
 		v := byQuota[callOf(sleeper).lane.quota]
 		if sleeper.Granted() { // and waiting for its token from WithRateLimiter
 			v.Queued, v.InFlight = v.Queued+1, v.InFlight-1

@@ -28,11 +28,12 @@ func (c *call) learn() {
 		if how != sched.Unused {
 			g, change = c.teach(now, &reply)
 		}
+		refunded, names := c.refundedLimits(&reply)
 		if shared = c.takeSharedGrant(); shared != nil {
 			told = c.settlement(now, g, how, &change)
-			told.Accepted = reply.Outcome == learn.Accepted
+			told.Accepted, told.Refund = reply.Outcome == learn.Accepted, names
 		}
-		c.Release(now, how)
+		c.ReleaseAndRefund(now, how, refunded)
 		c.refused, c.reserved, c.lane.lastUsed = change.Refused, false, now
 		if c.verdict.Outcome == providers.Final && c.err == nil {
 			c.leaveLocked(now)
@@ -83,7 +84,7 @@ func (c *call) lesson() learn.Reply {
 	case c.report.Cached:
 		r.Outcome = learn.Cached
 	default:
-		r.Outcome = learn.Accepted
+		r.Outcome, r.Free = learn.Accepted, c.wasFree()
 	}
 	return r
 }

@@ -268,7 +268,8 @@ func WithRateLimiter(l *rate.Limiter) Option {
 
 // WithSpread spaces calls so that a quota that replies report lasts until its
 // reset, rather than being used as fast as calls come. To space a limit of your
-// own, make it a token bucket with a burst of 1.
+// own, make it a token bucket with a burst of 1. Conditional requests are
+// not spaced while they get 304s that the API does not charge.
 func WithSpread() Option {
 	return option(func(c *config) error {
 		c.learning.Spread = true

@@ -113,6 +113,15 @@ func (c *claim) sleep(ctx context.Context, h meter.Hold) error {
 	return err
 }
 
+// standBy blocks until a claim that stands by is stood down, or its bounds end.
+func (c *claim) standBy(ctx context.Context) error {
+	w := wait{claim: c}
+	c.Wait(ctx, &w.status, func() { w.progress(ctx) })
+	err := w.result(ctx)
+	w.finish(ctx, err)
+	return err
+}
+
 // wait is one wait of a claim, as its caller, the log and the hook learn of it.
 type wait struct {
 	claim    *claim

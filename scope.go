@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/throttle/throttle/etag"
 	"github.com/throttle/throttle/internal/learn"
 	"github.com/throttle/throttle/internal/limit"
 	"github.com/throttle/throttle/internal/meter"
@@ -36,8 +37,9 @@ type scope struct {
 	quotas  shard.Map[quotaID, *learnGate]
 	always  []*limit.Gate
 	whole   scopeGate
-	aliases map[string]string // Route.Endpoint to Verdict.Quota
-	routes  *routes.Table     // for an API without routes of its own
+	aliases map[string]string   // Route.Endpoint to Verdict.Quota
+	routes  *routes.Table       // for an API without routes of its own
+	merges  map[etag.Key]*merge // that calls can join, by their requests' identity
 	budget  retryBudget
 	parser  quota.Parser // used without the lock
 }

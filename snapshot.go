@@ -18,6 +18,7 @@ type Snapshot struct {
 	Paused, ShutDown, StoreDown bool
 
 	Sent, Throttled, Retried, Refused int64 // as in [Stats]
+	Revalidated, Merged               int64 // as in [Stats]
 	Queued, InFlight                  int   // in all lanes, listed or not
 
 	// Lanes has at most 200 lanes, the busiest first. Omitted counts the others.
@@ -81,7 +82,7 @@ func (t *Transport) Snapshot() Snapshot {
 	s := Snapshot{
 		At: time.Now(), Paused: t.paused.Load(), ShutDown: t.calls.closed(), StoreDown: t.storeDown.Load(),
 		Sent: t.sent.Load(), Throttled: t.throttled.Load(), Retried: t.retried.Load(), Refused: t.refused.Load(),
-		Lanes: []LaneState{},
+		Revalidated: t.revalidated.Load(), Merged: t.merged.Load(), Lanes: []LaneState{},
 	}
 	t.eachShard(func(sh *engineShard) {
 		now, views := t.clock.Now(), t.viewsOf(sh)

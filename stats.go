@@ -22,6 +22,11 @@ type Stats struct {
 	Waited    time.Duration // the sum of all waits that have ended
 	// Quotas is what replies have reported, by scope and name; at most 1,000.
 	Quotas []QuotaStats
+
+	// Revalidated and Merged are the calls that [WithCache] saved. The first got a stored
+	// body after a 304, which some APIs do not charge. The second got the reply to an
+	// identical call, and sent nothing.
+	Revalidated, Merged int64
 }
 
 // QuotaStats is the state of one quota that replies report.
@@ -38,6 +43,7 @@ type QuotaStats struct {
 // number of scopes.
 func (t *Transport) Stats() Stats {
 	s := Stats{Sent: t.sent.Load(), Throttled: t.throttled.Load(), Retried: t.retried.Load(), Refused: t.refused.Load()}
+	s.Revalidated, s.Merged = t.revalidated.Load(), t.merged.Load()
 	s.Queued, s.Waited = t.queueStats()
 	t.eachScope(func(sc *scope, now int64) { s.Quotas = sc.appendQuotaStats(now, s.Quotas) })
 	slices.SortFunc(s.Quotas, func(a, b QuotaStats) int {

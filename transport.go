@@ -39,6 +39,7 @@ type Transport struct {
 	calls    openCalls
 
 	sent, throttled, retried, refused atomic.Int64
+	revalidated, merged               atomic.Int64
 }
 
 // New returns a transport for the provider's API.
@@ -69,14 +70,14 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err := c.classify(); err != nil {
 		return nil, err
 	}
+	if c.cached != nil {
+		return c.roundTripMerged()
+	}
 	for {
 		if err := c.reserve(); err != nil {
 			return c.giveUp(err)
 		}
-		c.send()
-		c.judge()
-		c.learn()
-		delay, again := c.planRetry()
+		delay, again := c.try()
 		if !again {
 			return c.result()
 		}
@@ -84,6 +85,14 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			return c.giveUp(err)
 		}
 	}
+}
+
+// try makes an attempt that has its room, and says whether and when to make another.
+func (c *call) try() (delay time.Duration, again bool) {
+	c.send()
+	c.judge()
+	c.learn()
+	return c.planRetry()
 }
 
 // Client returns a new http.Client that uses the transport. It has no Timeout,

@@ -5,6 +5,7 @@
 //	throttle.outcomes         counter    attempts and decisions, by how they ended
 //	throttle.queue.size       up-down    calls that wait now
 //	throttle.quota.remaining  gauge      what the latest reply says is left of a quota
+//	throttle.calls.saved      counter    calls that the cache revalidated or merged
 //	throttle.store.events     counter    a store's outages, returns and corrupt values
 //
 // Each wait also adds the event throttle.wait to the span in the call's context.
@@ -76,11 +77,12 @@ type recorder struct {
 	outcomes  metric.Int64Counter
 	queued    metric.Int64UpDownCounter
 	remaining metric.Int64Gauge
+	saved     metric.Int64Counter
 	store     metric.Int64Counter
 }
 
 func (r *recorder) register(meter metric.Meter) error {
-	var errs [5]error
+	var errs [6]error
 	r.waits, errs[0] = meter.Float64Histogram("throttle.wait.duration", metric.WithUnit("s"),
 		metric.WithDescription("Duration of waits, in the queue or before a retry."),
 		// Quotas last up to an hour, far beyond the usual buckets for requests.
@@ -93,6 +95,8 @@ func (r *recorder) register(meter metric.Meter) error {
 		metric.WithDescription("What is left of a quota according to the latest reply, in the API's own unit."))
 	r.store, errs[4] = meter.Int64Counter("throttle.store.events", metric.WithUnit("{event}"),
 		metric.WithDescription("Number of times that the store went down, came back or held a corrupt value."))
+	r.saved, errs[5] = meter.Int64Counter("throttle.calls.saved", metric.WithUnit("{call}"),
+		metric.WithDescription("Number of calls that got a stored body after a 304, or the reply to an identical call."))
 	return errors.Join(errs[:]...)
 }
 
@@ -109,6 +113,8 @@ func (r *recorder) record(ctx context.Context, ev throttle.Event) {
 	case throttle.EventAllowed, throttle.EventRefused, throttle.EventReplied, throttle.EventThrottled, throttle.EventFailed:
 		s := r.labels.series(labels{provider: ev.Provider, limit: ev.Limit, outcome: ev.Kind, errorType: errorType(ev.Err)})
 		r.outcomes.Add(ctx, 1, s.add...)
+	case throttle.EventRevalidated, throttle.EventMerged:
+		r.saved.Add(ctx, 1, r.labels.series(labels{provider: ev.Provider, outcome: ev.Kind}).add...)
 	case throttle.EventQuota:
 		// The figures of different quotas cannot share a gauge.
 		if s := r.labels.series(labels{provider: ev.Provider, limit: ev.Limit}); !s.merged {

@@ -44,7 +44,8 @@ type API struct {
 	// suggest is put to the test. A [Spec] with routes is partial.
 	Partial bool
 	// FreeNotModified says that a 304 to a request with a credential is not charged
-	// to the quotas that replies report. It still counts against Limits with a figure.
+	// to the quotas that replies report, nor to a limit that has the name of one. It
+	// still counts against all other limits.
 	FreeNotModified bool
 	// PageSizes are the API's default and largest numbers of items on a page. With
 	// them, throttle.WithCache need not take every list of a round length for a full page.

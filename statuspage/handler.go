@@ -69,6 +69,8 @@ func (h *handler) snapshot() throttle.Snapshot {
 		all.Throttled += s.Throttled
 		all.Retried += s.Retried
 		all.Refused += s.Refused
+		all.Revalidated += s.Revalidated
+		all.Merged += s.Merged
 		all.Queued += s.Queued
 		all.InFlight += s.InFlight
 		all.Omitted += s.Omitted

@@ -128,7 +128,7 @@ func (l *Learner) Abandon(t Ticket) {
 	l.flight = l.flight.Minus(t.load)
 	l.retest.abandon(t)
 	l.inferred.abandon(t)
-	l.reported.abandon(t)
+	l.reported.abandon(t, l.flight)
 }
 
 // Finish learns from the end of a call, and says what that changed.

@@ -22,6 +22,7 @@ const (
 // Reply is the end of a call: what goes into a Learner.
 type Reply struct {
 	Outcome  Outcome
+	Free     bool // it was Accepted, but not charged to the quotas that replies report
 	Readings []quota.Reading
 	Report   *quota.Report // knows which resets were instants; may be nil
 	Wait     time.Duration // the least wait that the server stated, or 0

@@ -24,6 +24,7 @@ type ending struct {
 	seq     uint64
 	call    Ticket
 	refused bool
+	free    bool
 	report  *quota.Report
 
 	flight     Load  // the other calls that are out
@@ -75,10 +76,13 @@ func (l *reported) start(t *Ticket, due int64, flight Load) {
 // forget drops all that was reported.
 func (l *reported) forget() { l.trackers = nil }
 
-func (l *reported) abandon(t Ticket) {
+func (l *reported) abandon(t Ticket, flight Load) {
 	l.recent.finish(t)
 	for _, q := range l.trackers {
 		q.abandon(t)
+	}
+	if t.load.Conditional > 0 {
+		l.endConditional(t, flight, Cached, false)
 	}
 }
 
@@ -86,8 +90,11 @@ func (l *reported) abandon(t Ticket) {
 func (l *reported) observe(now int64, t Ticket, seq uint64, r *Reply, flight Load) finding {
 	f := finding{slots: quota.Unknown}
 	l.recent.finish(t)
-	e := ending{now: now, seq: seq, call: t, refused: r.Outcome == Throttled, report: r.Report, flight: flight, overlapped: l.served - t.served}
-	if r.Outcome == Accepted {
+	e := ending{now: now, seq: seq, call: t, refused: r.Outcome == Throttled, free: r.Free, report: r.Report, flight: flight, overlapped: l.served - t.served}
+	outcome := r.Outcome
+	if r.Free {
+		outcome = Cached
+	} else if outcome == Accepted {
 		l.served++
 	}
 	e.served = l.served
@@ -116,8 +123,11 @@ func (l *reported) observe(now int64, t Ticket, seq uint64, r *Reply, flight Loa
 	}
 	if len(l.trackers) != 1 || l.trackers[0].seq != seq {
 		l.trackers = slices.DeleteFunc(l.trackers, func(q *tracker) bool {
-			return q.seq != seq && !q.unreported(now, t, r.Outcome)
+			return q.seq != seq && !q.unreported(now, t, outcome)
 		})
+	}
+	if t.load.Conditional > 0 {
+		l.endConditional(t, flight, outcome, r.Free)
 	}
 	if spent != nil {
 		f.spent, f.name, f.resetAt, f.wait = true, spent.name, spent.resetAt, spent.refillIn(now)

@@ -15,7 +15,7 @@ const (
 type rivals struct {
 	ours, theirs float64 // over about the last two windows
 	seen         float64 // of theirs, since the tracker's ceiling was set
-	crowd        float64 // clients suspected from the first reading
+	crowd        float32 // clients suspected from the first reading
 	earlier      bool    // the first reading showed spending that was not ours
 }
 
@@ -23,9 +23,9 @@ type rivals struct {
 func (r *rivals) rebase() { r.seen = 0 }
 
 // observe takes in what has surely gone, since the ceiling was set, to others.
-func (r *rivals) observe(foreign, size float64, refused bool) {
+func (r *rivals) observe(foreign, size float64, uncharged bool) {
 	r.crowd = 0
-	if !refused {
+	if !uncharged {
 		r.ours++
 	}
 	if foreign > r.seen {
@@ -53,7 +53,7 @@ func (r *rivals) share() float64 { return max(r.ours/(r.ours+r.theirs), minShare
 // allow reports whether one more call stays within our part of the level.
 func (r *rivals) allow(level, inFlight, size float64, expired bool) bool {
 	if !r.present() {
-		return inFlight*r.crowd < level
+		return inFlight*float64(r.crowd) < level
 	}
 	if expired {
 		return false

@@ -41,6 +41,7 @@ type tracker struct {
 
 	lastSent int64
 	next     int64 // when spacing lets the next call go
+	lead     *lead // nil until a conditional call has been free
 
 	// After a reset, one call finds out how much came back.
 	probeAt int64
@@ -102,10 +103,12 @@ func (t *tracker) observe(e *ending, r *quota.Reading) {
 	resetFailed := e.refused && !first && !t.guessed && e.call.sent >= t.resetAt
 	if e.refused {
 		t.refused(e.call, r)
-	} else {
+	} else if !e.free {
 		t.misses, t.done = 0, t.done+amountIn(e.call.load, t.unit)
 	}
-	t.findRate(e, r, first)
+	if first || !e.free {
+		t.findRate(e, r, first)
+	}
 
 	before := t.current
 	t.current = t.lows.lowest(low{
@@ -114,6 +117,10 @@ func (t *tracker) observe(e *ending, r *quota.Reading) {
 	}, t.rate, e.flight.Calls == 0)
 	// Otherwise the reading is of a later window, or shows quota that came back.
 	sameWindow := !first && !t.guessed && e.call.sent < t.resetAt && t.current.resetAt <= t.resetAt+second+stated.call.width()
+	if e.free {
+		t.observeFree(e, r, first, sameWindow)
+		return
+	}
 	t.weigh(e, r, &before, first, sameWindow)
 	t.moveReset(e, sameWindow)
 
@@ -204,7 +211,7 @@ func (t *tracker) watchRivals(e *ending, r *quota.Reading, first bool) {
 	if t.current.sent > t.ceilingSeq { // an earlier call may have met an earlier window
 		foreign = t.ceiling - t.done - t.current.remaining - float64(e.flight.Calls)
 	}
-	t.rivals.observe(foreign, t.size, e.refused)
+	t.rivals.observe(foreign, t.size, e.refused || e.free)
 	if first && r.Limit > 0 {
 		t.rivals.suspect(t.size - float64(r.Remaining+1+e.flight.Calls))
 	}

@@ -19,7 +19,7 @@ const (
 
 // ample reports cheaply that a call is far from being held, as most are.
 func (t *tracker) ample(now int64, need, out Load) bool {
-	return t.next <= now && !t.rivals.possible() && t.current.remaining > t.units(need.Plus(out))+t.headroom()+t.reserve+1
+	return t.spacedUntil(need) <= now && !t.rivals.possible() && t.current.remaining > t.units(need.Plus(out))+t.headroom()+t.reserve+1
 }
 
 func (t *tracker) check(now int64, need Load, f flight, canWait bool) Hold {
@@ -29,8 +29,8 @@ func (t *tracker) check(now int64, need Load, f flight, canWait bool) Hold {
 	} else {
 		h = t.checkWindow(now, need, f, canWait)
 	}
-	if !h.Holds() && t.next > now {
-		return t.hold(t.next, meter.ReasonPace, true)
+	if until := t.spacedUntil(need); !h.Holds() && until > now {
+		return t.hold(until, meter.ReasonPace, true)
 	}
 	return h
 }
@@ -161,7 +161,8 @@ func (t *tracker) start(call Ticket, due int64, flight Load) {
 	if t.models != nil {
 		t.models.start(call, t.units(flight) > t.level(now)-t.headroom())
 	}
-	if t.lastSent, t.next = now, due; now < t.resetAt && !t.config.Spread && !t.rivals.possible() {
+	if t.lastSent = now; now < t.resetAt && !t.config.Spread && !t.rivals.possible() {
+		t.next = due
 		return
 	}
 	left := float64(t.resetAt - now)
@@ -179,11 +180,12 @@ func (t *tracker) start(call Ticket, due int64, flight Load) {
 			}
 		}
 	case t.config.Spread && !t.guessed:
+		left = max(left-float64(t.spacedFrom(load, due)-due), 0)
 		gap = left * t.units(load) / max(spare-t.units(flight.Minus(load)), t.units(load), 1)
 	default:
 		gap = t.rivals.gap(spare, left)
 	}
-	t.next = meter.After(due, min(gap, float64(MaxPause)))
+	t.space(load, due, min(gap, float64(MaxPause)))
 }
 
 // out is how much of the quota the calls in flight may yet take from the level.

@@ -1,14 +1,20 @@
 package meter
 
 // Load is an amount of work in each unit that limits and quotas count.
-type Load struct{ Calls, Cost, Output int64 }
+type Load struct {
+	Calls, Cost, Output int64
+	// Conditional is how many of the calls may get a 304 that the server does not charge.
+	Conditional int64
+}
 
 // Plus returns the sum of two loads.
-func (l Load) Plus(m Load) Load { return Load{l.Calls + m.Calls, l.Cost + m.Cost, l.Output + m.Output} }
+func (l Load) Plus(m Load) Load {
+	return Load{l.Calls + m.Calls, l.Cost + m.Cost, l.Output + m.Output, l.Conditional + m.Conditional}
+}
 
 // Minus returns the difference of two loads.
 func (l Load) Minus(m Load) Load {
-	return Load{l.Calls - m.Calls, l.Cost - m.Cost, l.Output - m.Output}
+	return Load{l.Calls - m.Calls, l.Cost - m.Cost, l.Output - m.Output, l.Conditional - m.Conditional}
 }
 
 // Reason is why a call must wait.

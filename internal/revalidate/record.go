@@ -1,6 +1,7 @@
 package revalidate
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"sync"
@@ -19,12 +20,12 @@ const (
 
 // record has a reply's body copied as it comes, and saved when the caller has
 // finished with it. The caller waits for no byte longer than it would have.
-func (x *Exchange) record(resp *http.Response) {
+func (x *Exchange) record(ctx context.Context, resp *http.Response) {
 	header, length := lasting(resp.Header), resp.ContentLength
 	s := x.cache.copies.NewSpool(resp.Body, int(x.maxBody()))
 	resp.Body = &recordedBody{ReadCloser: s.Reader(), finish: sync.OnceFunc(func() {
 		defer s.Refund()
-		s.Wait(x.req.Context(), closePatience)
+		s.Wait(ctx, closePatience)
 		if !s.Whole() {
 			return
 		}

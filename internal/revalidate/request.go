@@ -75,11 +75,6 @@ func identifies(name string) bool {
 	return !containsAny(name, "user-agent") && (mayBeSecret(name) || containsAny(name, "user", "account", "tenant", "organization", "project", "sudo"))
 }
 
-// Identity is equal for requests that differ in nothing that a server sees.
-func Identity(req *http.Request) etag.Key {
-	return digest(target(req), canonical(req.Header), func(string) bool { return true })
-}
-
 func target(req *http.Request) string {
 	u := req.URL
 	return fmt.Sprintf("%s://%s@%s%s %s", u.Scheme, u.User, strings.ToLower(u.Host), u.RequestURI(), strings.ToLower(cmp.Or(req.Host, u.Host)))

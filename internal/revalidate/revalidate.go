@@ -12,9 +12,11 @@ package revalidate
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"maps"
 	"net/http"
+	"net/url"
 	"strconv"
 	"time"
 
@@ -36,9 +38,8 @@ func New(store *etag.Cache) *Cache {
 	return &Cache{store: store, copies: spool.Budget{Total: maxCopies, Exempt: smallCopy}}
 }
 
-// Request is a request for which [Applies] holds, and what else is known of it.
-type Request struct {
-	*http.Request
+// About is what is known of a request beside itself.
+type About struct {
 	// Owner tells apart callers whose headers may not, as when a credential is added later.
 	Owner string
 	// PageSizes are the sizes of the API's full pages, or nil.
@@ -49,11 +50,15 @@ type Request struct {
 
 // Exchange is one request's dealings with the cache.
 type Exchange struct {
-	cache  *Cache
-	req    Request
-	header http.Header // the request's
-	key    etag.Key    // of the latest reply
-	stored match       // what a 304 would confirm
+	cache *Cache
+	about About
+	// Copies, since a caller that has given up may change its request.
+	url    url.URL
+	target string
+	header http.Header
+
+	key    etag.Key // of the latest reply
+	stored match    // what a 304 would confirm
 }
 
 // match is a stored reply that may answer a request.
@@ -63,15 +68,21 @@ type match struct {
 	lent   bool   // it was a reply to another variant
 }
 
-// Begin starts an exchange.
-func (c *Cache) Begin(req Request) *Exchange {
-	header := canonical(req.Header)
-	return &Exchange{cache: c, req: req, header: header, key: digest(target(req.Request), header, selectsFormat)}
+// Begin starts the exchange of a request for which [Applies] holds.
+func (c *Cache) Begin(req *http.Request, about About) *Exchange {
+	x := &Exchange{cache: c, about: about, url: *req.URL, target: target(req), header: canonical(req.Header)}
+	x.key = digest(x.target, x.header, selectsFormat)
+	return x
+}
+
+// Identity is equal for requests of one owner that differ in nothing that a server sees.
+func (x *Exchange) Identity() etag.Key {
+	return digest(x.target+x.about.Owner, x.header, func(string) bool { return true })
 }
 
 // variant is the request's, as far as a reply with these headers depends on it.
 func (x *Exchange) variant(reply http.Header) etag.Key {
-	return digest(string(x.key[:])+x.req.Owner, x.header, func(name string) bool { return identifies(name) || varies(reply, name) })
+	return digest(string(x.key[:])+x.about.Owner, x.header, func(name string) bool { return identifies(name) || varies(reply, name) })
 }
 
 // Stored reports whether the request would be conditional now. It keeps nothing, so
@@ -113,16 +124,16 @@ func (x *Exchange) get(key etag.Key) *entry {
 
 func (x *Exchange) check(err error) {
 	if err != nil {
-		x.req.Failed(err)
+		x.about.Failed(err)
 	}
 }
 
 // Conditional returns the request to send: a copy with a condition, if a reply is stored.
-func (x *Exchange) Conditional() *http.Request {
+func (x *Exchange) Conditional(req *http.Request) *http.Request {
 	if x.stored = x.find(); x.stored.entry == nil {
-		return x.req.Request
+		return req
 	}
-	req := x.req.Clone(x.req.Context())
+	req = req.Clone(req.Context())
 	if req.Header == nil {
 		req.Header = http.Header{}
 	}
@@ -136,13 +147,13 @@ func (x *Exchange) Conditional() *http.Request {
 
 // Finish takes the reply to the last [Exchange.Conditional]. It turns a 304 into
 // the stored 200, and reports that. A 200 is stored once its body has been read.
-func (x *Exchange) Finish(resp *http.Response) (revalidated bool) {
+func (x *Exchange) Finish(ctx context.Context, resp *http.Response) (revalidated bool) {
 	switch {
 	case resp.StatusCode == http.StatusNotModified && x.stored.entry != nil:
 		x.restore(resp)
 		return true
 	case resp.StatusCode == http.StatusOK && x.storable(resp):
-		x.record(resp)
+		x.record(ctx, resp)
 	case resp.StatusCode == http.StatusOK, resp.StatusCode == http.StatusNotFound, resp.StatusCode == http.StatusGone:
 		x.drop()
 	}
@@ -193,7 +204,7 @@ func hasSettledDate(h http.Header) bool {
 // save stores a 200 whose body has come whole.
 func (x *Exchange) save(header http.Header, body []byte) {
 	e, store := &entry{variant: x.variant(header), header: header, body: body}, x.cache.store
-	if mayBeFullLastPage(x.req.URL, e, x.req.PageSizes) || store.OnDisk() && e.repeatsAny(secretsOf(x.req.URL, x.header)) {
+	if mayBeFullLastPage(&x.url, e, x.about.PageSizes) || store.OnDisk() && e.repeatsAny(secretsOf(&x.url, x.header)) {
 		x.drop()
 		return
 	}

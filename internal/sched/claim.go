@@ -28,6 +28,7 @@ type Claim struct {
 	byContext  bool // the deadline is the context's
 	returning  bool // it was granted before, so a full queue lets it back in
 	asleep     bool
+	standsBy   bool // asleep, with no end but its deadline
 
 	// Owner is for the caller and its gates. The scheduler never looks at it.
 	Owner any
@@ -169,9 +170,16 @@ func (c *Claim) Refuse(now int64, cause error, h meter.Hold) {
 }
 
 // Release ends a grant at every gate that gave it.
-func (c *Claim) Release(now int64, how Ending) {
+func (c *Claim) Release(now int64, how Ending) { c.ReleaseAndRefund(now, how, nil) }
+
+// ReleaseAndRefund is [Claim.Release], but as [Unused] at the given gates.
+func (c *Claim) ReleaseAndRefund(now int64, how Ending, unused []Gate) {
 	for i, g := range c.gates {
-		g.Release(now, c, c.marks[i], how)
+		if slices.Contains(unused, g) {
+			g.Release(now, c, c.marks[i], Unused)
+		} else {
+			g.Release(now, c, c.marks[i], how)
+		}
 		c.group.shard.Wake(g)
 	}
 	c.state = idle

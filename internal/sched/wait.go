@@ -101,7 +101,7 @@ func (c *Claim) poll(status *Status) (alarm int64) {
 	defer s.Unlock()
 	now := s.config.Clock.Now()
 	alarm = meter.Never
-	if c.asleep {
+	if c.asleep && !c.standsBy {
 		alarm = c.hold.Until
 	} else if !c.byContext {
 		alarm = c.deadline
@@ -110,6 +110,8 @@ func (c *Claim) poll(status *Status) (alarm int64) {
 		if c.lane.CatchUp(now); c.state == waiting {
 			c.Refuse(now, ErrTooLong, c.hold)
 		}
+	} else if c.standsBy && now >= alarm {
+		c.refusal = ErrTooLong
 	}
 
 	status.Now, status.Refusal, status.Hold, status.Queued = now, c.refusal, c.hold, c.group.waiters

@@ -145,6 +145,8 @@ type Settlement struct {
 	Unsent bool
 	// Accepted says that the server's limiter let the call through.
 	Accepted bool
+	// Refund names rules that the server did not charge, although the call left.
+	Refund []string
 	// KeepSlots keeps the slots of rules with UntilClose. A later settlement with
 	// OnlySlots frees them.
 	KeepSlots, OnlySlots bool

@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"math"
+	"slices"
 	"strconv"
 	"time"
 
@@ -70,11 +71,11 @@ func (s *Store) settleRequest(c *share.Claim, t *ticket, end *share.Settlement) 
 	}
 
 	keys := newKeyspace(s.prefix, c.Scope)
-	r := &request{script: settleScript, once: end.Unsent}
+	r := &request{script: settleScript, once: end.Unsent || len(end.Refund) > 0}
 	r.add(t.sent, t.hold, micros(s.holdLife), end.Unsent, len(draws))
 	for _, i := range draws {
 		r.addLimit(keys, c, &c.Draws[i])
-		r.add(t.marks[i])
+		r.add(refunds(c.Draws[i].Rule, end), t.marks[i])
 	}
 	r.add(learns)
 	if !learns {
@@ -136,7 +137,11 @@ func ends(r *meter.Rule, end *share.Settlement) bool {
 	if r.UntilClose {
 		return !end.KeepSlots
 	}
-	return !end.OnlySlots && (end.Unsent || isHeld(r))
+	return !end.OnlySlots && (refunds(r, end) || isHeld(r))
+}
+
+func refunds(r *meter.Rule, end *share.Settlement) bool {
+	return end.Unsent || slices.Contains(end.Refund, r.Name)
 }
 
 // cost is what the claim asks room for, which is 1 for a claim that only peeks.

@@ -6,7 +6,7 @@ local sent, holdID, holdLife, unsent = nextNumber(), nextText(), nextNumber(), n
 
 for _ = 1, nextNumber() do
   local gate = openLimit(holdID, holdLife)
-  gate.settle(unsent, nextNumber(), max(clock - sent, 0))
+  gate.settle(nextFlag(), nextNumber(), max(clock - sent, 0))
   gate.save()
 end
 if not nextFlag() then return corrupt end
