@@ -1,0 +1,140 @@
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"sync"
+	"time"
+)
+
+// flushInterval is how long part of a reply with a stated length may lie in a buffer.
+// ReverseProxy flushes all other replies at once.
+const flushInterval = 50 * time.Millisecond
+
+// call is one caller's request on its way through the proxy.
+type call struct {
+	route
+	w      http.ResponseWriter
+	origin string // the proxy, as the caller names it
+}
+
+type callKey struct{}
+
+func callOf(r *http.Request) *call { return r.Context().Value(callKey{}).(*call) }
+
+func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, only string) {
+	if no := p.forward(w, r, only); no != nil {
+		p.refuse(w, r, no)
+	}
+}
+
+// forward returns a refusal if the call never got as far as the queue.
+func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, only string) *refusal {
+	g := p.current.Load()
+	bounds := &g.config.Bounds
+	route, no := g.route(r, only)
+	if no != nil {
+		return no
+	}
+	if !p.calls.add(1, int64(bounds.MaxCalls)) {
+		return busy("too_many_calls", "the proxy already holds %d calls (max_calls)", bounds.MaxCalls)
+	}
+	defer p.calls.release(1)
+	route.upstream.calls.Add(1)
+	defer route.upstream.calls.Add(-1)
+
+	ctx, no := withSettings(r.Context(), r.Header, route.upstream.MaxWait)
+	if no != nil {
+		return no
+	}
+	r = r.WithContext(context.WithValue(ctx, callKey{}, &call{route, w, originOf(r)}))
+	if r.ContentLength != 0 {
+		body := keptBody{total: &p.buffered}
+		defer body.release()
+		if no := body.take(w, r, bounds); no != nil {
+			return no
+		}
+	}
+	p.reverse.ServeHTTP(w, r)
+	return nil
+}
+
+func originOf(r *http.Request) string {
+	if r.TLS != nil {
+		return "https://" + r.Host
+	}
+	return "http://" + r.Host
+}
+
+func (p *Proxy) newReverseProxy() httputil.ReverseProxy {
+	return httputil.ReverseProxy{
+		Rewrite:       rewrite,
+		Transport:     roundTripFunc(p.send),
+		ErrorHandler:  p.fail,
+		FlushInterval: flushInterval,
+		BufferPool:    new(bufferPool),
+		ErrorLog:      slog.NewLogLogger(p.options.Logger.Handler(), slog.LevelWarn),
+	}
+}
+
+func rewrite(r *httputil.ProxyRequest) {
+	c, out := callOf(r.In), r.Out.URL
+	out.Scheme, out.Host, r.Out.Host = c.upstream.URL.Scheme, c.upstream.URL.Host, ""
+	out.RawPath = cmp.Or(c.path, "/")
+	out.Path, _ = url.PathUnescape(out.RawPath) // it is made of escaped paths
+	out.RawQuery = r.In.URL.RawQuery            // ReverseProxy drops what Go cannot parse, such as "a=1;2"
+	if r.Out.GetBody != nil {
+		r.Out.Body, _ = r.Out.GetBody() // without ReverseProxy's wrapper, net/http sees that it is in memory
+	}
+	cleanHeaders(r.Out.Header)
+}
+
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+func (f roundTripFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+// send takes a call through its upstream's queue.
+func (p *Proxy) send(r *http.Request) (*http.Response, error) {
+	c, most := callOf(r), p.Config().Bounds.MaxScopes
+	u := c.upstream
+	scope, ok := u.scopes.enter(u.scopeOf(r), most)
+	if !ok {
+		return nil, busy("too_many_scopes", "%d credentials are already in use with %s (max_scopes)", most, u.name)
+	}
+	defer u.scopes.leave(scope)
+	resp, err := u.transport.RoundTrip(r)
+	if err != nil {
+		return nil, err
+	}
+	c.rewriteLinks(resp.Header)
+	if _, ok := resp.Header["Content-Type"]; !ok {
+		c.w.Header()["Content-Type"] = nil // or net/http would guess one
+	}
+	return resp, nil
+}
+
+// NewBase returns the pool of connections to upstreams.
+func NewBase() *http.Transport {
+	base := http.DefaultTransport.(*http.Transport).Clone()
+	base.MaxIdleConns, base.MaxIdleConnsPerHost = 1024, 256 // the default of 2 would dial for most calls of a batch
+	base.DisableCompression = true                          // that is between the caller and the upstream
+	return base
+}
+
+// bufferPool spares each reply a new buffer.
+type bufferPool struct{ pool sync.Pool }
+
+type copyBuffer = [32 << 10]byte
+
+func (p *bufferPool) Get() []byte {
+	if b, ok := p.pool.Get().(*copyBuffer); ok {
+		return b[:]
+	}
+	return new(copyBuffer)[:]
+}
+
+func (p *bufferPool) Put(b []byte) { p.pool.Put((*copyBuffer)(b)) }

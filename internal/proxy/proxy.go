@@ -1,0 +1,100 @@
+// Package proxy is the handler of the throttle command: a reverse proxy that sends
+// each call through its upstream's throttle.Transport.
+//
+// A call is routed (route.go), admitted within the bounds (bounds.go, body.go), given
+// what its headers ask for (headers.go) and forwarded (forward.go). Addresses in the
+// reply are led back through the proxy (links.go).
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net/http"
+	"net/http/httputil"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/throttle/throttle"
+	"github.com/throttle/throttle/internal/proxyconfig"
+)
+
+// Options are what a [Proxy] keeps across reloads.
+type Options struct {
+	// Base sends the requests. The default is a pool of connections that suits a proxy.
+	Base http.RoundTripper
+	// Logger is required.
+	Logger *slog.Logger
+	// Hook, if set, sees the events of every upstream.
+	Hook func(upstream string, ev throttle.Event)
+}
+
+// Proxy is an http.Handler that serves each upstream under its name.
+type Proxy struct {
+	options Options
+	reverse httputil.ReverseProxy
+	metrics *metrics
+
+	calls, buffered gauge
+	current         atomic.Pointer[generation]
+
+	mu        sync.Mutex // orders reloads and steering, and guards:
+	queues    []*queue   // of the upstreams, and earlier ones that may still have calls
+	pausedAll bool
+}
+
+// New returns a proxy for the configuration. It connects to nothing yet.
+func New(config *proxyconfig.Config, options Options) (*Proxy, error) {
+	if options.Base == nil {
+		options.Base = NewBase()
+	}
+	p := &Proxy{options: options}
+	p.reverse = p.newReverseProxy()
+	var err error
+	if p.metrics, err = newMetrics(p); err != nil {
+		return nil, err
+	}
+	p.current.Store(&generation{config: new(proxyconfig.Config)})
+	if err := p.Reload(config); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// Config returns the configuration in force.
+func (p *Proxy) Config() *proxyconfig.Config { return p.current.Load().config }
+
+// Stats returns the counts of each upstream's transport.
+func (p *Proxy) Stats() map[string]throttle.Stats {
+	stats := map[string]throttle.Stats{}
+	for name, u := range p.current.Load().upstreams {
+		stats[name] = u.transport.Stats()
+	}
+	return stats
+}
+
+// Shutdown refuses the calls that wait and all later ones, and returns when those
+// that were sent have a reply or ctx ends.
+func (p *Proxy) Shutdown(ctx context.Context) error {
+	p.mu.Lock()
+	queues := slices.Clone(p.queues)
+	p.mu.Unlock()
+	errs := make([]error, len(queues))
+	var wg sync.WaitGroup
+	for i, q := range queues {
+		wg.Go(func() { errs[i] = q.transport.Shutdown(ctx) })
+	}
+	wg.Wait()
+	return cmp.Or(errs...)
+}
+
+// Close frees the connections to upstreams and to Redis.
+func (p *Proxy) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, q := range p.queues {
+		q.transport.CloseIdleConnections()
+		q.shared.close()
+	}
+}
