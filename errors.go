@@ -53,7 +53,7 @@ func (e *Error) Error() string {
 	}
 	if e.Limit != "" {
 		fmt.Fprintf(&b, ": limit %q", e.Limit)
-	} else if e.Reason != "" {
+	} else if e.Reason != "" && !errors.Is(e.cause, ErrShutdown) {
 		fmt.Fprintf(&b, ": %s", e.Reason)
 	}
 	if !e.RetryAt.IsZero() {

@@ -87,7 +87,7 @@ func TestSetLimitsRefusesAWaiterThatNoLongerFits(t *testing.T) {
 		s.batch(1, 10, "/")
 		dear := s.begin(throttle.ContextWithCost(t.Context(), 8), "/")
 		require.NoError(t, s.SetLimits(quota.TokenBucket(5, time.Minute, 5)))
-		requireThrottleError(t, (<-dear).err, throttle.ErrCostTooHigh)
+		require.ErrorIs(t, (<-dear).err, throttle.ErrCostTooHigh)
 	})
 }
 
@@ -182,11 +182,11 @@ func TestShutdownRefusesWaitersAndLetsSentCallsFinish(t *testing.T) {
 
 		require.ErrorIs(t, s.Shutdown(withinTime(t, time.Second)), context.DeadlineExceeded)
 		got := <-waiting
-		requireThrottleError(t, got.err, throttle.ErrShutdown)
+		require.ErrorIs(t, got.err, throttle.ErrShutdown)
 		assert.Zero(t, got.at)
 
 		body := newCountedBody("late")
-		requireThrottleError(t, s.do(stubRequest(t.Context(), http.MethodPost, "/", body)).err, throttle.ErrShutdown)
+		require.ErrorIs(t, s.do(stubRequest(t.Context(), http.MethodPost, "/", body)).err, throttle.ErrShutdown)
 		assert.EqualValues(t, 1, body.closes.Load())
 
 		require.NoError(t, s.Shutdown(t.Context()))
@@ -210,7 +210,7 @@ func TestShutdownEndsRetries(t *testing.T) {
 				if inFlight := after == 0; inFlight {
 					assert.GreaterOrEqual(t, got.status, http.StatusTooManyRequests)
 				} else {
-					requireThrottleError(t, got.err, throttle.ErrShutdown)
+					require.ErrorIs(t, got.err, throttle.ErrShutdown)
 				}
 				assert.Equal(t, max(after, time.Second), got.at)
 				assert.Len(t, s.seen(), 1)

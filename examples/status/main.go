@@ -37,14 +37,13 @@ func run(address string) error {
 	if err != nil {
 		return err
 	}
-	defer listener.Close()
 	transports, wait, err := startJobs(slog.Default())
 	if err != nil {
 		return err
 	}
 
 	server := &http.Server{Handler: statuspage.Handler(transports...), ReadHeaderTimeout: 10 * time.Second}
-	go server.Serve(listener) //nolint:errcheck // it ends when the listener is closed
+	go server.Serve(listener) //nolint:errcheck // it ends with the program
 	fmt.Printf("Open http://%s/ and press Ctrl-C to stop.\n", listener.Addr())
 	<-ctx.Done()
 	return errors.Join(shutDown(transports), wait())
