@@ -17,21 +17,25 @@ import (
 func (c *call) learn() {
 	s, how, reply := c.scope, c.ending(), c.lesson()
 	var (
-		g      = c.lane.quota
-		change learn.Change
-		shared *sharedGrant
-		told   share.Settlement
-		line   logLine
+		g       = c.lane.quota
+		change  learn.Change
+		regroup bool
+		shared  *sharedGrant
+		told    share.Settlement
+		line    logLine
 	)
 	logs := c.transport.log.enabled(c.ctx, slog.LevelInfo)
 	c.locked(func(now int64) {
 		if how != sched.Unused {
-			g, change = c.teach(now, &reply)
+			g, change, regroup = c.teach(now, &reply)
 		}
 		refunded, names := c.refundedLimits(&reply)
 		if shared = c.takeSharedGrant(); shared != nil {
 			told = c.settlement(now, g, how, &change)
 			told.Accepted, told.Refund = reply.Outcome == learn.Accepted, names
+		}
+		if regroup { // after the settlement, as it can rename the quota that a pause belongs to
+			s.regroup(now)
 		}
 		c.ReleaseAndRefund(now, how, refunded)
 		c.refused, c.reserved, c.lane.lastUsed = change.Refused, false, now
@@ -90,7 +94,8 @@ func (c *call) lesson() learn.Reply {
 }
 
 // teach returns the gate of the quota that the reply is about, and what changed.
-func (c *call) teach(now int64, reply *learn.Reply) (*learnGate, learn.Change) {
+// Regroup says that calls which wait may now belong to another quota.
+func (c *call) teach(now int64, reply *learn.Reply) (_ *learnGate, _ learn.Change, regroup bool) {
 	s, lane := c.scope, c.lane
 	c.flight.taught = true
 
@@ -113,10 +118,7 @@ func (c *call) teach(now int64, reply *learn.Reply) (*learnGate, learn.Change) {
 	for i := range reply.Readings {
 		s.dropPreset(now, lane, reply.Readings[i].Name)
 	}
-	if regroup {
-		s.regroup(now)
-	}
-	return g, change
+	return g, change, regroup
 }
 
 // settlement is what the store is to be told.
