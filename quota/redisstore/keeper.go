@@ -12,7 +12,12 @@ type hold struct {
 	set        holdSet
 	member     string
 	untilClose bool
+	ends       time.Time // unless zero, it is not renewed after this
 }
+
+// longestFlight is how long a call counts against a learned quota. One that is out
+// for longer hangs, and later readings include it.
+const longestFlight = 2 * time.Minute
 
 type holdSet struct {
 	key    string
@@ -83,7 +88,7 @@ func (k *keeper) send(chosen func(key, member string) bool, restore bool) map[[2
 	k.mu.Lock()
 	for _, holds := range k.calls {
 		for _, h := range holds {
-			if !chosen(h.set.key, h.member) {
+			if ended := !h.ends.IsZero() && time.Now().After(h.ends); ended || !chosen(h.set.key, h.member) {
 				continue
 			}
 			if requests[h.set] == nil {

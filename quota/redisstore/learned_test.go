@@ -68,6 +68,17 @@ func TestTakesCountALearnedQuotaDown(t *testing.T) {
 	})
 }
 
+func TestAHungCallStopsCountingAgainstALearnedQuota(t *testing.T) {
+	t.Parallel()
+	virtually(t, func(e *env) {
+		p, c := e.process(), learning()
+		p.granted(c)
+		time.Sleep(3 * time.Minute)
+		p.call(c, reads(5, time.Hour))
+		assert.Len(e, p.drain(c), 5)
+	})
+}
+
 func TestStaleReadingMintsNothing(t *testing.T) {
 	everywhere(t, func(e *env) {
 		a, b, c := e.process(), e.process(), learning()

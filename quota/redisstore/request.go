@@ -124,6 +124,7 @@ func holdsOf(keys keyspace, c *share.Claim, t *ticket) []hold {
 		holds = append(holds, hold{
 			set:    holdSet{keys.learned(c.Quota) + heldSuffix, time.Minute},
 			member: member(cost(c), bounded(c.Output)),
+			ends:   time.Now().Add(longestFlight),
 		})
 	}
 	return holds
