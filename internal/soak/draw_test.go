@@ -1,6 +1,7 @@
 package soak
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -34,11 +35,12 @@ type api struct {
 	options  []fakeserver.Option
 	rewrite  func(*http.Response) // the habits that the persona lacks; may be nil
 
-	rate     float64       // calls a second that it admits
-	period   time.Duration // in which a spent quota comes back
-	generic  bool          // the provider knows nothing about it
-	absolute bool          // its resets are instants, so that they depend on Date
-	rounding time.Duration // by which its Retry-After may exceed an exact wait in the same reply
+	rate      float64       // calls a second that it admits
+	sustained float64       // if not 0, the lower rate that a client which obeys it can keep up
+	period    time.Duration // in which a spent quota comes back
+	generic   bool          // the provider knows nothing about it
+	absolute  bool          // its resets are instants, so that they depend on Date
+	rounding  time.Duration // by which its Retry-After may exceed an exact wait in the same reply
 
 	method, url, body string                                  // url has a %d for the call's number
 	tight             func() (tight, normal fakeserver.Limit) // nil if its limit cannot change
@@ -72,17 +74,18 @@ func drawScenario(seed uint64) scenario {
 		s.think = time.Duration(float64(s.workers) / demand * float64(time.Second)).Round(time.Millisecond)
 	}
 	s.spell = drawSpell(d, s.api)
-	s.store = s.possible() < 1 && d.oneIn(4) // a store is slow to simulate
+	s.store = min(s.rate, s.demand()) < 1 && d.oneIn(4) // a store is slow to simulate
 	return s
 }
 
 // maxRate, in calls a second, keeps a simulated quarter of an hour quick.
 const maxRate = 8
 
+// demand is the calls a second that the program would make if nothing held it.
+func (s scenario) demand() float64 { return float64(s.workers) / (s.think + 2*s.latency).Seconds() }
+
 // possible is the calls a second that the program would get from a perfect client.
-func (s scenario) possible() float64 {
-	return min(s.rate, float64(s.workers)/(s.think+2*s.latency).Seconds())
-}
+func (s scenario) possible() float64 { return min(cmp.Or(s.sustained, s.rate), s.demand()) }
 
 func (s scenario) String() string {
 	return fmt.Sprintf("server: %s; %v a trip; clock off by %v\nspell: %s, from %v for %v\nprogram: %d workers that rest %v; store: %t",
@@ -110,17 +113,33 @@ func genericAPI(dialect fakeserver.Dialect, limit fakeserver.Limit) api {
 	}
 }
 
-func limited(d dice, _ time.Duration) api {
+// The kinds of algorithm that serve less than their limit says.
+const counterKind, oneDeepKind = 3, 5
+
+var algorithms = [...]func(n int, per time.Duration) fakeserver.Limit{
+	fakeserver.FixedWindow, fakeserver.AnchoredWindow, fakeserver.SlidingLog,
+	counterKind: fakeserver.SlidingCounter,
+	func(n int, per time.Duration) fakeserver.Limit { return fakeserver.TokenBucket(n, per, n) },
+	oneDeepKind: func(n int, per time.Duration) fakeserver.Limit { return fakeserver.TokenBucket(n, per, 1) },
+}
+
+func limited(d dice, latency time.Duration) api {
 	period := max(time.Second, d.span(time.Second/2, 15*time.Minute).Round(time.Second))
 	n := min(500, max(2, int(d.scaled(0.1, maxRate)*period.Seconds())))
-	algorithm := pick(d, fakeserver.FixedWindow, fakeserver.AnchoredWindow, fakeserver.SlidingLog, fakeserver.SlidingCounter,
-		func(n int, per time.Duration) fakeserver.Limit { return fakeserver.TokenBucket(n, per, n) },
-		func(n int, per time.Duration) fakeserver.Limit { return fakeserver.TokenBucket(n, per, 1) })
+	kind := d.IntN(len(algorithms))
+	algorithm := algorithms[kind]
 	dialect := pick(d, fakeserver.XRateLimit, fakeserver.XRateLimitEpoch, fakeserver.XRateLimitEpoch, fakeserver.IETF6, fakeserver.IETF7,
 		fakeserver.IETF8, fakeserver.IETF12, fakeserver.FullAgain, fakeserver.RetryAfterOnly, fakeserver.Silent, fakeserver.Silent)
 
 	a := genericAPI(dialect, algorithm(n, period))
 	a.rate, a.period, a.absolute = float64(n)/period.Seconds(), period, dialect == fakeserver.XRateLimitEpoch
+	wholeSeconds := dialect != fakeserver.FullAgain && dialect != fakeserver.RetryAfterOnly && dialect != fakeserver.Silent
+	switch {
+	case kind == counterKind: // it rounds the last window's share up, so one unit is never free
+		a.sustained = float64(n-1) / period.Seconds()
+	case kind == oneDeepKind && wholeSeconds: // each reply says to wait, and a stated wait is a floor
+		a.sustained = 1 / (math.Ceil(1/a.rate) + 2*latency.Seconds())
+	}
 	few := max(1, n/10)
 	a.tight = func() (_, _ fakeserver.Limit) { return algorithm(few, period), algorithm(n, period) }
 	a.tightInterval = period / time.Duration(few)

@@ -24,6 +24,7 @@ import (
 var (
 	servers     = flag.Uint64("servers", 30, "number of servers that TestRecovery draws")
 	firstServer = flag.Uint64("first-server", 0, "the seed of the first")
+	trace       = flag.Bool("trace", false, "print each reply that TestRecovery's servers give")
 )
 
 const (
@@ -158,7 +159,8 @@ func (r *run) checkNoHammering() error {
 	for i, from := range failed {
 		to := from + time.Minute
 		givenUp := countBefore(r.failures, to) - countBefore(r.failures, from)
-		allowed := 2*(r.workers+r.spell.exports) + givenUp + int(60*r.possible()) + 120
+		served := countBefore(r.successes, to) - countBefore(r.successes, from) // a long window serves in bursts
+		allowed := 2*(r.workers+r.spell.exports) + givenUp + max(int(60*r.possible()), served) + 120
 		if got := countBefore(failed, to) - i; got > allowed {
 			return fmt.Errorf("hammering: %d requests failed in the minute from %v, above %d", got, from.Round(time.Second), allowed)
 		}

@@ -2,9 +2,12 @@ package soak
 
 import (
 	"context"
+	"fmt"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -64,10 +67,22 @@ func (r *run) RoundTrip(req *http.Request) (resp *http.Response, err error) {
 		wait, _ := strconv.Atoi(resp.Header.Get("Retry-After")) // 0 if there is none
 		seen.status, seen.retryAfter = resp.StatusCode, time.Duration(wait)*time.Second
 	}
+	if *trace && err == nil {
+		fmt.Printf("%9.3f to %9.3f %s %d %s\n", seen.sent.Seconds(), seen.replied.Seconds(), req.URL.Path, seen.status, quotaHeaders(resp.Header))
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.requests = append(r.requests, seen)
 	return resp, err
+}
+
+func quotaHeaders(h http.Header) (all []string) {
+	for _, name := range slices.Sorted(maps.Keys(h)) {
+		if strings.Contains(name, "Ratelimit") || name == "Retry-After" {
+			all = append(all, name+": "+h.Get(name))
+		}
+	}
+	return all
 }
 
 func (r *run) healthy(req *http.Request) (*http.Response, error) {
