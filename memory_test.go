@@ -28,11 +28,22 @@ func heapInUse() int {
 
 func TestACredentialCostsAtMost2KB(t *testing.T) {
 	const credentials = 5000
-	for name, provider := range map[string]providers.Provider{
-		"Generic": providers.Generic(), "GitHub": providers.GitHub(), "Stripe": providers.Stripe(),
+	reported := faultQuota("core", 4999, time.Date(2000, 1, 1, 1, 0, 0, 0, time.UTC))
+	for name, row := range map[string]struct {
+		provider providers.Provider
+		headers  []string
+	}{
+		"Generic":              {providers.Generic(), nil},
+		"Generic with a quota": {providers.Generic(), reported},
+		"GitHub":               {providers.GitHub(), nil},
+		"GitHub with a quota":  {providers.GitHub(), reported},
+		"Stripe":               {providers.Stripe(), nil},
+		"Stripe with a quota":  {providers.Stripe(), reported},
 	} {
 		runInBubble(t, name, func(t *testing.T) {
-			transport := newTransport(t, provider, roundTripFunc(func(r *http.Request) (*http.Response, error) { return stubOK(0, r) }))
+			transport := newTransport(t, row.provider, roundTripFunc(func(*http.Request) (*http.Response, error) {
+				return reply(http.StatusOK, "ok", row.headers...), nil
+			}))
 
 			before := heapInUse()
 			for i := range credentials {
@@ -42,6 +53,7 @@ func TestACredentialCostsAtMost2KB(t *testing.T) {
 			}
 			each := (heapInUse() - before) / credentials
 			runtime.KeepAlive(transport)
+			t.Logf("%d bytes each", each)
 			assert.LessOrEqual(t, each, 2000)
 		})
 	}

@@ -20,10 +20,11 @@ const (
 type streak struct {
 	since  int64 // the first of them, or 0
 	length int
-	served bool // the quota has ever let a call through
 
 	// The latest refusal and success, in the Learner's order of events.
 	refusal, success uint64
+
+	served bool // the quota has ever let a call through
 	// shared says that a second call was refused too, so the first is not at fault.
 	shared bool
 }
