@@ -11,8 +11,8 @@ func (t *tracker) belief(now int64) Belief {
 	b := Belief{Kind: KindQuota, Name: t.name, Value: max(t.level(now), 0), Until: t.resetAt}
 	size := int64(t.size)
 	if t.modelled() {
-		if at, cautious := t.models.promise(now, min(int64(b.Value)+1, size)); cautious != nil {
-			b.What, b.Why, b.Until = cautious.describe(size), t.models.evidence(cautious), max(at, now)
+		if at, cautious := t.models.promise(now, min(int64(b.Value)+1, t.models.size)); cautious != nil {
+			b.What, b.Why, b.Until = cautious.describe(t.models.size), t.models.evidence(cautious), max(at, now)
 			return b
 		}
 	}

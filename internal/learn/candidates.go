@@ -89,6 +89,7 @@ func (c *candidates) observe(call Ticket, s *sample, window int64) {
 	wipedOut := had && len(c.periodic) == 0
 	if wipedOut { // start afresh, unless we just have
 		c.reviveAt = min(c.reviveAt, c.revivedAt+2*c.period())
+		c.looks, c.lookAt = 0, 0 // the next models have had no test
 	}
 	if c.bucket != nil && !c.bucket.fits(&c.history, s) {
 		c.bucket = nil
@@ -254,7 +255,7 @@ func (c *candidates) promise(now, n int64) (at int64, cautious model) {
 func (c *candidates) hopes(now, n, before int64) span {
 	all := span{farAhead, longAgo}
 	add := func(m model) {
-		if p, ok := m.promise(&c.history, now, n); ok && p.hope < before {
+		if p, _ := m.promise(&c.history, now, n); p.hope != 0 && p.hope < before {
 			all = span{min(all.lo, p.hope), max(all.hi, p.hope)}
 		}
 	}

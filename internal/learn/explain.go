@@ -58,10 +58,14 @@ func (x *explanations) start(t *Ticket, h *traffic, held bool) {
 }
 
 func (x *explanations) rateAfter(next mark) rate {
-	if x.before.pace == 0 || x.episode.pacing.pace == 0 {
-		return guessRate(&x.episode, x.refusalTime, next)
+	switch e := &x.episode; {
+	case next.at < e.last+e.floor: // the wait was for another route, or is being tested
+		return x.before
+	case x.before.pace == 0 || e.pacing.pace == 0:
+		return guessRate(e, x.refusalTime, next)
+	default:
+		return x.before.after(e, next)
 	}
-	return x.before.after(&x.episode, next)
 }
 
 func (x *explanations) accepted(now int64, t Ticket, r *Reply) {
@@ -129,6 +133,8 @@ func (x *explanations) beginEpisode(f *refusal, h *traffic) bool {
 	if futile {
 		x.noise.prove(f.now, share)
 		x.rate, x.unpaced = rate{}, 0
+	} else if f.floor == 0 && x.rate.outgrown(f.mark(), f.pacing.pace) {
+		x.rate = rate{}
 	} else if from := h.recent[0]; x.rate.pace == 0 && f.sent-from.at >= second {
 		x.unpaced = max(x.unpaced, from.rateTo(f.mark()))
 	}

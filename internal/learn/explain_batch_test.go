@@ -125,10 +125,10 @@ func TestRefusalsAloneLeadToTheLimit(t *testing.T) {
 		{"a short window, whole seconds", windowOf(time.Second, 2*time.Second).with(wholeSeconds), 3.5, 86},
 		{"a long window", windowOf(3*time.Second, time.Minute), 6.1, 88.5},
 		{"a long window, whole seconds", windowOf(3*time.Second, time.Minute).with(wholeSeconds), 4, 94},
-		{"10 a minute", slowLimit(10, time.Minute), 31, 86.5},
-		{"5 an hour", slowLimit(5, time.Hour), 143, 85.5},
-		{"a block that is renewed", blocks(true), 4, 24.5},
-		{"a block", blocks(false), 3.6, 33.5},
+		{"10 a minute", slowLimit(10, time.Minute), 33, 88.5},
+		{"5 an hour", slowLimit(5, time.Hour), 157, 90},
+		{"a block that is renewed", blocks(true), 3.8, 29},
+		{"a block", blocks(false), 3.4, 38},
 		{"a cap, quick calls", capWith(20*time.Millisecond, time.Second), 3.1, 92.5},
 		{"a cap, slow calls, 503", capWith(time.Second, 2*time.Minute).with(bare503), 3.9, 96},
 		{"a cap, whole seconds", capWith(250*time.Millisecond, time.Second).with(wholeSeconds), 1.4, 87},
@@ -185,6 +185,56 @@ func TestCallsFlowSoonAfterAServerRecovers(t *testing.T) {
 				assert.Zero(t, b.lost, "seed %d", seed)
 				assert.Greater(t, len(b.served)-early, b.workers*int(watched)/int(b.callTime())/2, "seed %d", seed)
 			}
+		})
+	}
+}
+
+// Noise on top of a limit grinds the rate down, and what it seemed to show of the
+// limiter must not outlast it. Up to one run in a hundred still takes longer.
+func TestALimitIsFoundAgainAfterNoise(t *testing.T) {
+	const seeds, within, watched = 300, 3 * time.Minute, time.Minute
+	for name, row := range map[string]struct {
+		limit    func(b *batch, gap time.Duration) rule
+		mostSlow int
+	}{
+		"no limit": {func(b *batch, gap time.Duration) rule {
+			b.trip = min(gap*time.Duration(b.workers)/2, time.Second)
+			return unlimited
+		}, 0},
+		"no burst": {func(_ *batch, gap time.Duration) rule { return oneEvery(gap, 1) }, 3},
+		"a bucket": {func(b *batch, gap time.Duration) rule { return oneEvery(gap, b.scaled(3, 60)) }, 0},
+		"a window": {func(b *batch, gap time.Duration) rule {
+			n := b.count(3, 10)
+			return perWindow(n, time.Duration(n)*gap, 0)
+		}, 2},
+		"a cap": {func(b *batch, gap time.Duration) rule {
+			b.work = gap
+			return atMost(1)
+		}, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var slow []uint64
+			for seed := range uint64(seeds) {
+				b := newBatch(seed)
+				b.workers = b.count(1, 30)
+				gap, from := b.span(time.Second/5, 2*time.Second), b.span(time.Second, time.Minute)
+				healthy, limit, noise := from+b.span(10*time.Second, 10*time.Minute), row.limit(b, gap), byChance(b.Rand, b.scaled(0.2, 0.5))
+				b.rule = func(now time.Duration, busy int) (bool, time.Duration) {
+					if ok, _ := noise(now, busy); !ok && now >= from && now < healthy {
+						return false, 0
+					}
+					return limit(now, busy)
+				}
+				b.calls, b.stop = math.MaxInt, healthy+within+watched
+				b.play()
+				first, _ := slices.BinarySearch(b.served, healthy+within)
+				last, _ := slices.BinarySearch(b.served, b.stop)
+				if last-first < int(watched/gap)/2 {
+					slow = append(slow, seed)
+				}
+			}
+			assert.LessOrEqual(t, len(slow), row.mostSlow, "seeds %v", slow)
 		})
 	}
 }

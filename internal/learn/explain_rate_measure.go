@@ -22,8 +22,9 @@ const (
 	deepMargin, leastMargin, marginPerCall, widestMargin = 0.01, 0.02, 0.002, 0.06
 	// firstCut is how far a refused base is lowered. It doubles each time, to a half.
 	firstCut = 0.05
-	// deepestFall bounds what each refusal that names no time can take off the base.
-	deepestFall = 3
+	// deepestFall bounds what an episode that names no time can take off the base. Up
+	// to luckyTries of its tries may have failed by chance; each further one counts again.
+	deepestFall, luckyTries = 3, 3
 
 	// stayFactor is how many times a refusal's cost passes before the next is risked.
 	// With a deep burst, a slow pace loses little and a refusal seldom comes alone.
@@ -212,7 +213,7 @@ func (r rate) after(e *episode, next mark) rate {
 		h.peak = max(peakMemory*h.peak, m.mean)
 	}
 	if e.floor == 0 { // our own pauses made the dry time as long as it was
-		base = max(base, r.base/math.Pow(deepestFall, float64(e.tries+1)))
+		base = max(base, r.base/math.Pow(deepestFall, float64(max(e.tries-luckyTries, 1))))
 	}
 	base, h.rough = max(base, minRate), false
 	r.plan(e, m, base, margin, next.at)

@@ -149,7 +149,11 @@ func (in *inferred) observe(now int64, seq uint64, inFlight, answered int64) {
 
 func (in *inferred) abandon(t Ticket) {
 	in.traffic.finish(t)
+	in.traffic.calls--
 	in.ramp.finish(t, false, false)
+	if x := in.holds; x != nil && x.episode.resumed == t.sent {
+		x.episode.resumed = 0 // it has not shown that the server takes calls again
+	}
 }
 
 func (in *inferred) finish(now int64, t Ticket, seq uint64, r *Reply, e evidence) (c conclusion) {

@@ -170,3 +170,36 @@ func TestSplitHandsOverThePause(t *testing.T) {
 	assert.Equal(t, time.Minute, side.certain())
 	assert.Equal(t, c.now+int64(time.Minute), side.StatedUntil())
 }
+
+// A store or another route's quota may send back the first call after a pause.
+func TestACallThatWasNeverSentShowsNoRate(t *testing.T) {
+	waitAfter := func(unsent int) time.Duration {
+		c := newCaller()
+		for range 5 {
+			c.get(letThrough)
+		}
+		for range 20 {
+			c.get(toldToWait(13 * time.Second))
+			c.waitFor(oneCall)
+			for range unsent {
+				c.Abandon(c.Start(c.now, c.now, oneCall))
+				c.sleep(time.Second)
+			}
+		}
+		c.get(letThrough)
+		return c.waitFor(oneCall)
+	}
+	assert.Equal(t, waitAfter(0), waitAfter(1))
+}
+
+func TestACallThatTestsALongWaitShowsNoRate(t *testing.T) {
+	c := newCaller()
+	c.get(letThrough)
+	c.get(toldToWait(1000 * time.Hour))
+	c.get(toldToWait(1000 * time.Hour))
+	assert.Equal(t, time.Hour, c.waitFor(oneCall))
+	for range 10 {
+		c.get(letThrough)
+		assert.Less(t, c.waitFor(oneCall), time.Millisecond)
+	}
+}

@@ -26,6 +26,7 @@ type ledger struct {
 	openedAt    int64 // the last reply to a call that found the quota unused
 	openedUntil int64 // its reset, if that was an instant
 	doubtedAt   int64 // calls that left before this say nothing of caution
+	hung        int64 // of the calls in flight, those that no longer count
 	caution     int   // how often arrival has proved too hopeful
 }
 
@@ -221,7 +222,7 @@ func (l *ledger) roomInWindow(keep, period, end int64) int64 {
 		// Resets cannot confirm so short a window, and no reading has shown it begin.
 		return l.roomInLog(keep, period)
 	}
-	var next int64 // calls that may be counted in the next window
+	next := -l.hung // calls that may be counted in the next window
 	for i := range l.entries {
 		if e := &l.entries[i]; e.sent.hi >= end {
 			next += e.calls

@@ -11,7 +11,7 @@ type model interface {
 	// fits takes in a reading, and reports whether the model could have produced it.
 	fits(h *history, s *sample) bool
 	// promise says when n more calls will have room, beside those in flight. It
-	// reports false if the model cannot tell.
+	// reports false if the model cannot tell, and may then still name a hope.
 	promise(h *history, now, n int64) (promise, bool)
 	// describe names the model and its figures, for people.
 	describe(size int64) string

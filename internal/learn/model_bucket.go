@@ -34,7 +34,7 @@ func (m *bucket) fits(h *history, s *sample) bool {
 	if !s.refused {
 		m.measure(h, s)
 	}
-	fits := m.interval == 0 || !m.slowerThanMeasured(s) && !m.resetTooLate(s)
+	fits := m.interval == 0 || !m.slowerThanMeasured(s) && !m.resetTooLate(s) && !keepsFailing(h, s)
 	if s.overlapped == 0 {
 		m.used = 0
 	}
@@ -66,6 +66,12 @@ func (m *bucket) slowerThanMeasured(s *sample) bool {
 	return s.used > int64(left)+s.served-m.served+s.inFlight
 }
 
+// keepsFailing reports whether calls are refused however late they are taken to arrive.
+// No reading tells a small window from a bucket, if its reset is always the same.
+func keepsFailing(h *history, s *sample) bool {
+	return s.refused && h.size > 1 && !h.resets.varied && h.ledger.caution == maxCaution && s.call.lo > h.ledger.doubtedAt
+}
+
 // resetTooLate reports whether the reset lies beyond the time when the bucket is full.
 func (m *bucket) resetTooLate(s *sample) bool {
 	return float64(s.reset.lo-s.call.hi) > float64(s.used)*m.interval
@@ -86,11 +92,11 @@ func (m *bucket) promise(h *history, _, n int64) (promise, bool) {
 	p := promise{sure: at, hope: at + int64(interval/2)}
 	switch {
 	case h.size == 1 && h.resets.stated && at < h.resetAt:
-		return p, false // its readings are all 0, and cannot show an earlier return
+		return promise{}, false // its readings are all 0, and cannot show an earlier return
 	case !h.resets.stated || h.resetFailed && !h.resets.varied:
 		return p, true
 	case at > h.resetAt && h.resetAt > h.ledger.lastSent():
-		return p, false // the stated reset comes first
+		return p, false // the stated reset comes first, but a look may still tell
 	case !m.sooner && !h.resetFailed:
 		p.sure = max(at, h.resetAt)
 	}

@@ -40,7 +40,7 @@ func (m *slidingCounter) fits(h *history, s *sample) bool {
 	own := span{h.resets.calls - s.overlapped, h.resets.calls + s.inFlight}
 	least, most := float64(s.used-own.hi-1)+m.slack, float64(s.used-own.lo)+m.slack
 	before := float64(h.resets.before(m.period))
-	mostBefore := before + float64(h.ledger.inFlightBy(m.end.hi-m.period))
+	mostBefore := before + float64(max(h.ledger.inFlightBy(m.end.hi-m.period)-h.ledger.hung, 0))
 	if least > 0 {
 		if least >= mostBefore {
 			return false

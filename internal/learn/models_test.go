@@ -102,6 +102,25 @@ func TestACallStopsCountingOnceItMustHaveArrived(t *testing.T) {
 	}.run(t)
 }
 
+func TestHungCallsKeepNoWrongModelAlive(t *testing.T) {
+	hanging := func(tl *timeline) { tl.hung = 5 }
+	timelines{
+		"fixed window":        {scale(fixedWindow, 3, 7, secondsUp, 100).with(hanging), verdict{0.9, 4, ""}},
+		"opened by a call":    {scale(anchoredWindow, 2, 1, secondsUp, 100).with(hanging), verdict{0.8, 10, ""}},
+		"counter":             {scale(counterNearest, 3, 7, secondsUp, 100).with(hanging), verdict{0.8, 10, ""}},
+		"counter, rounded up": {scale(counterUp, 5, 3, unixUp, 100).with(hanging), verdict{0.8, 10, ""}},
+	}.run(t)
+}
+
+// Its headers state the policy, such as 30 in two minutes, and never show a unit left.
+func TestABucketOfOneThatStatesALargerLimit(t *testing.T) {
+	policy := saying("X-Ratelimit-Window", "120")
+	timelines{
+		"with a reset":    {scale(bucket(1, true), 30, 120, secondsUp, 6), verdict{0.98, 0, ".* 1 in 4s"}},
+		"with its period": {scale(bucket(1, true), 30, 120, both(policy, secondsUp), 6), verdict{0.98, 0, ".* 1 in 4s"}},
+	}.run(t)
+}
+
 func TestARateInTwoDecimalsMayBeTooHighOrTooLow(t *testing.T) {
 	rows := timelines{}
 	for _, seconds := range []time.Duration{6, 41, 60} {
@@ -178,5 +197,26 @@ func TestACounterThatStatesItsNextUnitIsNeverStuck(t *testing.T) {
 		tl := scale(untilNext, 29, 6, unixUp, 4)
 		tl.seed = seed
 		assert.Greater(t, tl.play().pace, 0.3, "seed %d", seed)
+	}
+}
+
+// Another client's burst gets a call refused, and windows are tried again. Calls that
+// keep to one of them would never show that the bucket refills sooner.
+func TestOneRefusalDoesNotTurnABucketIntoAWindow(t *testing.T) {
+	for seed := range uint64(8) {
+		raided := func(n int, period time.Duration) limiter {
+			limit, calls := bucket(3, false)(n, period), 0
+			return func(now time.Duration) (bool, int, time.Duration) {
+				if calls++; calls == int(seed)*n+1 {
+					for range n {
+						limit(now)
+					}
+				}
+				return limit(now)
+			}
+		}
+		tl := scale(raided, 20, 1, unixUp, 100).with(stating(3))
+		tl.seed = seed
+		assert.Greater(t, tl.play().pace, 0.75, "seed %d", seed)
 	}
 }

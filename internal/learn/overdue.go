@@ -67,3 +67,12 @@ func (r *recent) split(now int64, all Load) flight {
 	young := r.this.Plus(r.last)
 	return flight{young, all.Minus(young), r.overdueAt, (r.epoch + 1) * arrivalEpoch}
 }
+
+// hung counts the calls in flight that were counted, if at all, over two periods
+// ago. They explain no reading, and would keep any model from being refuted.
+func (f flight) hung(now, period int64) int64 {
+	if now-f.overdueAt < 2*period {
+		return 0
+	}
+	return f.overdue.Calls
+}

@@ -27,7 +27,8 @@ type ending struct {
 	free    bool
 	report  *quota.Report
 
-	flight     Load  // the other calls that are out
+	flight     Load // the other calls that are out
+	recent     *recent
 	overlapped int64 // the other calls that were accepted while it was out
 	served     int64 // all accepted calls, this one included
 }
@@ -90,7 +91,10 @@ func (l *reported) abandon(t Ticket, flight Load) {
 func (l *reported) observe(now int64, t Ticket, seq uint64, r *Reply, flight Load) finding {
 	f := finding{slots: quota.Unknown}
 	l.recent.finish(t)
-	e := ending{now: now, seq: seq, call: t, refused: r.Outcome == Throttled, free: r.Free, report: r.Report, flight: flight, overlapped: l.served - t.served}
+	e := ending{
+		now: now, seq: seq, call: t, refused: r.Outcome == Throttled, free: r.Free, report: r.Report,
+		flight: flight, recent: &l.recent, overlapped: l.served - t.served,
+	}
 	outcome := r.Outcome
 	if r.Free {
 		outcome = Cached

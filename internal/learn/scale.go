@@ -4,13 +4,27 @@ import "github.com/throttle/throttle/quota"
 
 // scale is the ratio of what a quota loses to what we think we spend. It
 // corrects estimates of cost, and allows for others who draw on a bucket.
-type scale struct{ ours, lost float64 }
+type scale struct {
+	ours, lost float64
+	ahead      float64 // of ours, the calls in flight that readings already include
+}
 
 const scaleMemory = 1 - 1.0/64
 
 func (s *scale) observe(ours, lost float64) {
 	s.ours = s.ours*scaleMemory + ours
 	s.lost = s.lost*scaleMemory + lost
+}
+
+// due returns how much of our spending a drop of the level is put down to. A reply that
+// has overtaken others may show their spending too, and then their own replies show
+// none. They explain only what the usual ratio does not, as they may not have arrived.
+func (s *scale) due(e *ending, u quota.Unit, drop float64) float64 {
+	own, out, before := amountIn(e.call.load, u), amountIn(e.flight, u), s.ahead
+	overtaken := out * float64(e.call.beside-e.overlapped) / float64(max(e.flight.Calls, 1))
+	excess := drop/(s.factor(u)/s.cushion(u)) - own
+	s.ahead = min(max(min(overtaken, before+excess), before-own, 0), out)
+	return max(own+s.ahead-before, 0)
 }
 
 // suspect starts from a first reading, which also shows spending before ours.

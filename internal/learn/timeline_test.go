@@ -23,6 +23,7 @@ type timeline struct {
 	period    time.Duration
 	limit     int // as stated, if not n
 	dialect   dialect
+	hung      int  // calls that hang for good, once a period's quota has been served
 	penalty   bool // a refusal asks for a whole period's wait
 
 	periods int           // the backlog is so many periods' quota, and half of one
@@ -133,6 +134,10 @@ func (p *player) travel(e event, after time.Duration) {
 
 func (p *player) arrive(e event) {
 	ok, remaining, reset := p.limiter(p.now)
+	if p.hung > 0 && p.served >= p.n {
+		p.hung--
+		return
+	}
 	var work time.Duration
 	if ok {
 		work = p.work + time.Duration(p.random.Int64N(int64(p.spread)+1))

@@ -50,6 +50,7 @@ type tracker struct {
 	misses    int32 // refusals in a row
 	unit      quota.Unit
 	guessed   bool // the server stated no reset
+	deep      bool // some reading has shown more than nothing left
 	truncated bool // resets have proved to be rounded down
 	outrun    bool // the last refusal was a race lost to other clients
 
@@ -163,6 +164,7 @@ func (t *tracker) resize(r *quota.Reading) {
 	if t.limit <= 0 || r.Remaining > t.limit {
 		t.size = max(t.size, float64(r.Remaining)+1)
 	}
+	t.deep = t.deep || r.Remaining > 0
 	t.window = int64(min(max(r.Window, 0), MaxPause))
 }
 
@@ -188,7 +190,7 @@ func (t *tracker) weigh(e *ending, r *quota.Reading, before *low, first, sameWin
 		t.scale.suspect(amountIn(e.call.load, t.unit), t.size-float64(r.Remaining))
 	case !first && (sameWindow || t.rate > 0):
 		drop := min(before.project(t.current.at, t.rate), t.size) - t.current.remaining
-		t.scale.observe(amountIn(e.call.load, t.unit), drop)
+		t.scale.observe(t.scale.due(e, t.unit, drop), drop)
 	}
 }
 

@@ -210,7 +210,7 @@ func (t *tracker) out(now int64, f flight) float64 {
 func (t *tracker) refillIn(now int64) time.Duration {
 	if at, ok := t.promised(now, 1); ok && t.done > 0 {
 		// The model may be wrong, so wait at least a call's share of its period.
-		return time.Duration(max(at-now, t.models.period()/t.models.size<<t.misses, 1))
+		return time.Duration(max(at-now, t.models.period()/t.models.size<<t.misses, t.leastPause()))
 	}
 	switch {
 	case t.rate > 0:
@@ -220,6 +220,15 @@ func (t *tracker) refillIn(now int64) time.Duration {
 	default:
 		return time.Duration(max(t.resetAt-now, 0))
 	}
+}
+
+// leastPause keeps a call that is refused again and again from coming back at once,
+// where its share of the period is tiny.
+func (t *tracker) leastPause() int64 {
+	if t.misses < 2 {
+		return 1
+	}
+	return firstPause / 4 << t.misses
 }
 
 // longSpent reports whether a quota that states no reset is one of hours or days,

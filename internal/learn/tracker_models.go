@@ -41,6 +41,12 @@ func (t *tracker) modelsEnd() int64 {
 // so that a reply costs next to nothing while there is plenty.
 func (t *tracker) test(e *ending, r *quota.Reading, stated statement, resetFailed bool) {
 	size, used := int64(t.size), int64(t.size)-r.Remaining
+	window := t.window
+	if !t.deep && size > 1 && t.rate == 0 {
+		// A policy of 100 a minute may be a bucket that holds one call. Until a reading
+		// shows more, the models promise one at a time.
+		size, used, window = 1, 1, 0
+	}
 	reset, current := t.resets.observe(stated, !e.refused, used == 1 && !e.refused)
 	if t.models != nil && (t.models.size != size || t.models.stale(e.now)) {
 		t.models = nil
@@ -55,10 +61,12 @@ func (t *tracker) test(e *ending, r *quota.Reading, stated statement, resetFaile
 	if scarce {
 		t.models.scarceAt = e.now
 	}
+	hung := e.recent.split(e.now, e.flight).hung(e.now, max(t.models.period(), t.window))
+	t.models.ledger.hung = hung
 	s := &t.models.latest
 	*s = sample{
 		call: stated.call, refused: e.refused, used: used,
-		overlapped: e.overlapped, inFlight: e.flight.Calls, served: e.served,
+		overlapped: e.overlapped, inFlight: e.flight.Calls - hung, served: e.served,
 		stated: r.Reset, shortest: t.resets.shortestPeriod(), reset: reset, current: current, instant: stated.instant,
 	}
 	if t.rate > 0 {
@@ -71,7 +79,7 @@ func (t *tracker) test(e *ending, r *quota.Reading, stated statement, resetFaile
 	}
 	t.models.resetAt = t.resetAt
 	t.models.resetFailed = t.models.resetFailed || resetFailed
-	t.models.observe(e.call, s, t.window)
+	t.models.observe(e.call, s, window)
 }
 
 // needsModels reports whether the headers alone are too little to go by. A bucket

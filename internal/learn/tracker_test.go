@@ -2,6 +2,7 @@ package learn_test
 
 import (
 	"net/http"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -170,6 +171,37 @@ func TestWhatABucketLosesCorrectsOurEstimates(t *testing.T) {
 	c, reply := newCaller(), tokensLeft(29_100, 2*time.Second)
 	c.Finish(c.now, c.Start(c.now, c.now, costing(300)), &reply)
 	assert.InDelta(t, 30, len(c.burst(costing(300))), 2)
+}
+
+func TestAReplyThatOvertakesOthersMakesCallsNoDearer(t *testing.T) {
+	const cost, sent = 300, 20
+	reading := func(calls int) *learn.Reply {
+		return new(tokensLeft(int64(30_000-cost*calls), time.Duration(calls)*600*ms))
+	}
+	c := newCaller()
+	c.Finish(c.now, c.Start(c.now, c.now, costing(cost)), reading(1))
+	var out []learn.Ticket
+	for range sent {
+		out = append(out, c.Start(c.now, c.now, costing(cost)))
+	}
+	holds := func(calls int) bool { return c.Check(c.now, c.now, costing(int64(cost*calls)), true).Holds() }
+	for i, ticket := range slices.Backward(out) {
+		c.Finish(c.now, ticket, reading(i+2))
+		// A cushion of 15 % leaves 68 calls of 79, less those that are still out.
+		assert.False(t, holds(67-i), "with %d out", i)
+		assert.True(t, holds(70-i), "with %d out", i)
+	}
+}
+
+// Its share of the period is under a millisecond.
+func TestACallRefusedAtEachResetComesBackEverMoreSlowly(t *testing.T) {
+	c := newCaller()
+	c.get(left(1, 5000, time.Second))
+	for _, least := range []time.Duration{0, 250 * ms, 500 * ms, time.Second} {
+		c.waitFor(oneCall)
+		c.get(refusedWith(left(0, 5000, 0)))
+		assert.GreaterOrEqual(t, c.certain(), least)
+	}
 }
 
 func TestABucketWhoseResetStandsStillIsAWindow(t *testing.T) {
