@@ -106,12 +106,12 @@ func (r *rate) climb(now, silence int64) {
 	}
 }
 
-// outgrown reports whether the server has taken so much more than the rate predicts,
-// up to a call that it refused at the given pace, that this must be another limit.
-// What was measured of the old one, such as its burst, would only mislead.
+// outgrown reports whether a bad spell is over: up to a call that it refused at the
+// given pace, the server has taken far more than the rate predicts. What was measured
+// in that spell, such as a burst, would only mislead.
 func (r *rate) outgrown(refused mark, pace float64) bool {
 	const timesBase, timesMean = 3, 1.25
-	measured := r.stayUntil > 0 && refused.calls-r.dry.calls >= longRun
+	measured := r.history.spell.runs > futileRuns && refused.calls-r.dry.calls >= longRun
 	return measured && pace > timesBase*r.base && r.dry.rateTo(refused) > timesMean*r.base
 }
 
