@@ -37,7 +37,7 @@ type candidates struct {
 
 	latest              sample // kept here to spare each reading an allocation
 	scarceAt            int64  // when the quota last ran low
-	turns               int    // of the resets, at the last reading
+	turns               uint16 // of the resets, at the last reading
 	revivedAt, reviveAt int64
 	revivals            int
 	refused             bool // since the last revival

@@ -12,7 +12,7 @@ import (
 
 // Forecast returns when the last of a load is likely to leave.
 func (l *Learner) Forecast(now int64, load Load) int64 {
-	from := max(now, l.pause.hold.Until)
+	from := max(now, l.pause.until)
 	until := from
 	for _, t := range l.reported.trackers {
 		until = max(until, t.forecast(now, load, l.flight))

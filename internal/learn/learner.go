@@ -47,7 +47,6 @@ func (c *Config) keep(quota string) float64 {
 
 // Learner holds what replies have taught about calls that share a quota.
 type Learner struct {
-	config *Config
 	seq    uint64 // orders sends and replies, which may share an instant
 	flight Load
 
@@ -73,7 +72,7 @@ type Ticket struct {
 
 // New returns a Learner that knows nothing yet. It keeps the pointer.
 func New(config *Config) Learner {
-	return Learner{config: config, reported: reported{config: config}, inferred: newInferred(config)}
+	return Learner{reported: reported{config: config}, inferred: newInferred(config)}
 }
 
 // Check says what holds a call that arrived at the given time and is next to
@@ -84,7 +83,7 @@ func (l *Learner) Check(now, arrived int64, need Load, canWait bool) Hold {
 	}
 	h := meter.Longer(l.inferred.check(now, l.flight.Calls, canWait), l.pause.checkOrder(now, arrived))
 	if l.inferred.holds != nil && !h.Holds() {
-		return l.inferred.holds.checkKept(now, l.flight.Calls, l.config.keep(""))
+		return l.inferred.holds.checkKept(now, l.flight.Calls, l.reported.config.keep(""))
 	}
 	return h
 }
@@ -113,9 +112,9 @@ func (l *Learner) Start(now, due int64, load Load) Ticket {
 	l.flight = l.flight.Plus(load)
 	l.pause.start(due)
 	if l.inferred.holds != nil {
-		l.inferred.holds.keep = l.config.keep("")
+		l.inferred.holds.keep = l.reported.config.keep("")
 	}
-	l.inferred.start(&t, due, l.flight.Calls, l.pause.hold.Until)
+	l.inferred.start(&t, due, l.flight.Calls, l.pause.until)
 	l.reported.start(&t, due, l.flight)
 	return t
 }
@@ -135,7 +134,7 @@ func (l *Learner) Abandon(t Ticket) {
 func (l *Learner) Finish(now int64, t Ticket, r *Reply) Change {
 	l.seq++
 	l.flight = l.flight.Minus(t.load)
-	r.Refusals = min(r.History.Refusals, l.streak.length)
+	r.Refusals = min(r.History.Refusals, int(l.streak.length))
 	tested := l.retest.finish(now, t)
 	if tested && r.Outcome == Accepted {
 		l.pause.lift(now)
@@ -154,7 +153,7 @@ func (l *Learner) Finish(now int64, t Ticket, r *Reply) Change {
 	})
 
 	change := Change{Refused: guess.refusal || explained, Spent: read.spent, Setback: read.spent || tested, Tested: tested}
-	change.WasPaused = l.pause.hold.Until > now
+	change.WasPaused = l.pause.until > now
 	l.pause.reopenAt(read.resetAt)
 	name := r.Limit
 	if name == "" && change.Refused {
@@ -175,7 +174,7 @@ func (l *Learner) Finish(now int64, t Ticket, r *Reply) Change {
 			change.Setback = true
 		}
 	}
-	change.PausedUntil, change.History = l.pause.hold.Until, r.History
+	change.PausedUntil, change.History = l.pause.until, r.History
 	switch {
 	case r.Outcome == Accepted:
 		l.streak.accept(l.seq)
@@ -199,7 +198,7 @@ func (l *Learner) advise(now int64, r *Reply, lostRace bool, change *Change) {
 	}
 	if change.Advice == StepAside {
 		change.BackAt = l.pause.openForOthers(now)
-		change.PausedUntil = l.pause.hold.Until
+		change.PausedUntil = l.pause.until
 	}
 }
 
@@ -217,7 +216,7 @@ func (l *Learner) Pause(now int64, floor time.Duration, random float64) bool {
 // Split returns a new Learner for routes that may alone be to blame for the pause,
 // and hands the pause over to it. Served says whether they ever got through.
 func (l *Learner) Split(now int64, served bool) Learner {
-	side := New(l.config)
+	side := New(l.reported.config)
 	side.pause, side.retest.heard = l.pause, l.retest.heard
 	side.streak = streak{since: l.streak.since, length: l.streak.length, served: served}
 	l.pause.lift(now)
@@ -236,7 +235,7 @@ func (l *Learner) Forget(now int64) {
 	l.reported.forget()
 	l.streak, l.retest = streak{served: l.streak.served}, retest{}
 	l.inferred.holds = nil
-	if l.inferred.ramp.open(); l.config.FirstAlone {
+	if l.inferred.ramp.open(); l.reported.config.FirstAlone {
 		l.inferred.paused(l.seq, true)
 	}
 }

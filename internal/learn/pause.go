@@ -20,16 +20,17 @@ const (
 
 // pause holds every call after a refusal, or for a wait that the server stated.
 type pause struct {
-	hold   Hold
-	stated int64 // its end as far as the server asked for it
+	until  int64
+	limit  string // that caused it, if the server named one
+	stated int64  // its end as far as the server asked for it
 	// Calls that arrived before reopened have waited for a pause or a reset, and
 	// the next of them leaves no sooner than next.
 	reopened, next int64
 }
 
 func (p *pause) check(now int64) Hold {
-	if p.hold.Until > now {
-		return p.hold
+	if p.until > now {
+		return Hold{Until: p.until, Reason: meter.ReasonPause, Limit: p.limit}
 	}
 	return Hold{}
 }
@@ -53,37 +54,37 @@ func (p *pause) extend(now int64, floor, wait, jittered time.Duration, name stri
 	if floor > 0 {
 		p.stated = max(p.stated, now+int64(floor))
 	}
-	if now+int64(wait) <= p.hold.Until {
+	if now+int64(wait) <= p.until {
 		return false
 	}
-	p.hold = Hold{Until: now + int64(jittered), Reason: meter.ReasonPause, Limit: name}
-	p.reopened = p.hold.Until
+	p.until, p.limit = now+int64(jittered), name
+	p.reopened = p.until
 	return true
 }
 
 func (p *pause) lift(now int64) {
-	p.hold.Until, p.stated, p.reopened = min(p.hold.Until, now), min(p.stated, now), min(p.reopened, now)
+	p.until, p.stated, p.reopened = min(p.until, now), min(p.stated, now), min(p.reopened, now)
 }
 
 // openForOthers cuts the pause to what the server stated, and returns when the
 // call that caused it may come back: at its old end, but after another had its turn.
 func (p *pause) openForOthers(now int64) (back int64) {
-	back = p.hold.Until
+	back = p.until
 	if p.stated <= now {
-		p.hold.Until = min(back, now)
+		p.until = min(back, now)
 	}
-	return max(back, p.hold.Until+second)
+	return max(back, p.until+second)
 }
 
 func (p *pause) beliefs(now int64, all []Belief) []Belief {
-	if p.hold.Until <= now {
+	if p.until <= now {
 		return all
 	}
 	why := "a call was refused"
 	if p.stated > now {
 		why = "the server named the time"
 	}
-	return append(all, Belief{Kind: KindPause, Name: p.hold.Limit, What: "paused", Why: why, Until: p.hold.Until})
+	return append(all, Belief{Kind: KindPause, Name: p.limit, What: "paused", Why: why, Until: p.until})
 }
 
 // Jitter adds up to a tenth to a wait, so that clients that were told the same

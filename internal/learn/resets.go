@@ -16,7 +16,6 @@ type resets struct {
 	// with each reading: 60 s left at 0.1 s and 59 s left at 0.3 s put it at 59.1 to 59.3.
 	window, previous   span
 	calls, callsBefore int64
-	turns              int // how often a new window has begun
 
 	ahead  span // how far the server's clock is ahead of ours
 	opener span // from the latest call that found the quota unused to its reset
@@ -24,11 +23,12 @@ type resets struct {
 	last                time.Duration
 	longest, longestNow time.Duration // of the last two windows, and of the latest
 
-	stated   bool // the latest reading had a reset
-	instants bool // it was a point in time
-	varied   bool // not all were the same
-	precise  bool // some were not in whole seconds
-	sawZero  bool // a length of time was 0, so they are rounded down
+	turns    uint16 // how often a new window has begun; it wraps round to 1
+	stated   bool   // the latest reading had a reset
+	instants bool   // it was a point in time
+	varied   bool   // not all were the same
+	precise  bool   // some were not in whole seconds
+	sawZero  bool   // a length of time was 0, so they are rounded down
 }
 
 // statement is a reading's reset with the times of its call.
@@ -101,7 +101,7 @@ func (w *resets) observe(s statement, accepted, opens bool) (reset span, current
 	case named.lo > w.window.hi:
 		w.window, w.previous, w.calls, w.callsBefore = named, w.window, calls, w.calls
 		w.longest, w.longestNow = max(w.longestNow, s.reset), 0
-		w.turns++
+		w.turns = max(w.turns+1, 1)
 	default:
 		if named.meets(w.previous) {
 			w.callsBefore += calls

@@ -18,12 +18,12 @@ const (
 // streak is the refusals since the last success. It decides whether a call that has
 // used its attempts should go on: yes, if there is reason to expect an opening.
 type streak struct {
-	since  int64 // the first of them, or 0
-	length int
+	since int64 // the first of them, or 0
 
 	// The latest refusal and success, in the Learner's order of events.
 	refusal, success uint64
 
+	length int32
 	served bool // the quota has ever let a call through
 	// shared says that a second call was refused too, so the first is not at fault.
 	shared bool
