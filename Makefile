@@ -35,7 +35,7 @@ browser:
 
 # Plays everything with every client, and rewrites the tables and the chart of docs/scoreboard.md.
 scoreboard-page: loopback-servers
-	$(LOOPBACK_TEST) -run 'TestLoopback|TestMiddlewares$$|TestScoreboard' -write $(TESTFLAGS)
+	$(LOOPBACK_TEST) -run 'TestLoopback|TestMiddlewares$$|TestScoreboard|TestCrawl' -write $(TESTFLAGS)
 
 loopback-servers:
 	.ci/install nginx traefik express

@@ -6,6 +6,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"strings"
 	"sync"
@@ -440,4 +441,29 @@ func TestMergedCallsNeverSeeOlderDataThanWhenTheyBegan(t *testing.T) {
 			assert.Positive(t, s.Stats().Merged)
 		})
 	}
+}
+
+func TestMergedCallsOverSockets(t *testing.T) {
+	content := strings.Repeat("0123456789", 30_000)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { serveTagged(w, r, "1", content) }))
+	defer server.Close()
+	transport := newTransport(t, providers.Generic(), server.Client().Transport, withMemoryCache(),
+		throttle.WithLimits(quota.Concurrency(1).UntilClose()), throttle.WithAttemptTimeout(time.Minute))
+	var wg sync.WaitGroup
+	for worker := range 40 {
+		wg.Go(func() {
+			for i := range 10 {
+				if url := server.URL + "/" + strconv.Itoa(i); worker%2 == 0 {
+					_, body := fetch(t, transport, url)
+					assert.True(t, body == content, "got %d bytes", len(body))
+				} else if req, err := http.NewRequestWithContext(withinTime(t, time.Duration(worker)*time.Millisecond), http.MethodGet, url, nil); assert.NoError(t, err) {
+					if resp, err := transport.RoundTrip(req); err == nil {
+						resp.Body.Close()
+					}
+				}
+			}
+		})
+	}
+	wg.Wait()
+	require.NoError(t, transport.Shutdown(t.Context()))
 }

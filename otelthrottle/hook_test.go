@@ -22,6 +22,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/throttle/throttle"
+	"github.com/throttle/throttle/etag"
 	"github.com/throttle/throttle/fakeserver"
 	"github.com/throttle/throttle/otelthrottle"
 	"github.com/throttle/throttle/providers"
@@ -251,6 +252,26 @@ func TestErrorsAreClassedAndNeverQuoted(t *testing.T) {
 		"error.type=timeout,outcome=refused":    1,
 		"error.type=_OTHER,outcome=refused":     2,
 	}, p.read("throttle.outcomes"))
+}
+
+func TestCallsThatTheCacheSaves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newProbe(t)
+		fake, err := fakeserver.New(fakeserver.GitHub{})
+		require.NoError(t, err)
+		transport, err := throttle.New(providers.GitHub(), throttle.WithBase(fake), throttle.WithHook(p.hook), throttle.WithCache(etag.Memory(1<<20)))
+		require.NoError(t, err)
+		require.NoError(t, get(t.Context(), transport.Client(), "token"))
+
+		transport.Pause()
+		for range 3 {
+			go func() { assert.NoError(t, get(t.Context(), transport.Client(), "token")) }()
+		}
+		synctest.Wait()
+		transport.Resume()
+		synctest.Wait()
+		assert.Equal(t, values{"outcome=revalidated,provider.name=github": 1, "outcome=merged,provider.name=github": 2}, p.read("throttle.calls.saved"))
+	})
 }
 
 func TestStoreEvents(t *testing.T) {

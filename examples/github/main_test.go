@@ -26,6 +26,15 @@ func TestOnlyTheBareClientLosesCalls(t *testing.T) {
 	})
 }
 
+func TestTheSecondRunSpendsOnlyWhatChanged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var out strings.Builder
+		require.NoError(t, runTwice(t.Context(), &out, demo.InMemory))
+
+		assert.Regexp(t, `(?s)First run.*throttle +200 +0 +0 +1\d\.\ds.*Second run.*throttle +200 +0 +0 +0\.\ds\s+196 of these`, out.String())
+	})
+}
+
 // In the tests of -real, a fake stands in for the API.
 
 func TestRealBatchOnlyReads(t *testing.T) {

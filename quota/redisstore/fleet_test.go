@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle"
+	"github.com/throttle/throttle/etag"
 	"github.com/throttle/throttle/fakeserver"
 	"github.com/throttle/throttle/providers"
 	"github.com/throttle/throttle/quota"
@@ -153,6 +154,28 @@ func TestFleetKeepsAConfiguredLimit(t *testing.T) {
 		slots := throttle.WithGlobalLimits(quota.Concurrency(3))
 		e.job(30, 4, e.process().httpClient(api, limits, slots), e.process().httpClient(api, limits, slots))
 		assert.Equal(e, fakeserver.Counts{Arrived: 30, Served: 30}, api.Counts())
+	})
+}
+
+func TestAFree304IsRefundedToTheFleet(t *testing.T) {
+	everywhere(t, func(e *env) {
+		transport, err := throttle.New(providers.GitHub(), throttle.WithBase(e.api(fakeserver.GitHub{})), throttle.WithStore(e.process().Store),
+			throttle.WithCache(etag.Memory(1<<20)), throttle.WithMaxWait(time.Second),
+			throttle.WithLimits(quota.SlidingLog(2, time.Hour).Named(providers.GitHubCore), quota.SlidingLog(10, time.Hour)))
+		require.NoError(e, err)
+		read := func() error {
+			req, err := http.NewRequestWithContext(e.Context(), http.MethodGet, "https://token@api.example/user", nil)
+			require.NoError(e, err)
+			resp, err := transport.Client().Do(req)
+			if err == nil {
+				resp.Body.Close()
+			}
+			return err
+		}
+		for range 10 {
+			require.NoError(e, read())
+		}
+		require.ErrorIs(e, read(), throttle.ErrWaitTooLong, "the other limit has counted them")
 	})
 }
 

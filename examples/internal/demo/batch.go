@@ -17,6 +17,7 @@ import (
 // Batch is a number of calls to one API. Each is made once: only the throttle retries.
 type Batch struct {
 	Provider       providers.Provider
+	Options        []throttle.Option
 	Calls, Workers int
 	// Request makes the nth call, from 1, to the API at url.
 	Request func(ctx context.Context, url string, n int) (*http.Request, error)
@@ -33,6 +34,7 @@ type Result struct {
 	Client          string
 	Succeeded, Lost int // calls
 	Refused         int // requests that the API turned away for their rate
+	Revalidated     int // calls that got a stored body after a 304
 	Time            time.Duration
 	Err             error // why the first lost call was lost
 }
@@ -42,13 +44,14 @@ func (b Batch) throttled(ctx context.Context, out io.Writer, api Endpoint) (Resu
 	waits := newWaitLog(out)
 	defer waits.flush()
 
-	// This is all that a program needs; both options are only for the demonstration.
-	transport, err := throttle.New(b.Provider, throttle.WithBase(api.Transport), throttle.WithHook(waits.note))
+	// This is all that a program needs; the base and the hook are only for the demonstration.
+	transport, err := throttle.New(b.Provider, append(b.Options, throttle.WithBase(api.Transport), throttle.WithHook(waits.note))...)
 	if err != nil {
 		return Result{}, err
 	}
 	result := b.send(ctx, "throttle", transport.Client(), api.URL)
-	result.Refused = int(transport.Stats().Throttled)
+	stats := transport.Stats()
+	result.Refused, result.Revalidated = int(stats.Throttled), int(stats.Revalidated)
 	return result, nil
 }
 

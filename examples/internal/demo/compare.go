@@ -78,7 +78,11 @@ func report(out io.Writer, results ...Result) error {
 	if err := table.Flush(); err != nil {
 		return err
 	}
-	if last := results[len(results)-1]; last.Lost > 0 {
+	last := results[len(results)-1]
+	if last.Revalidated > 0 {
+		fmt.Fprintf(out, "\n%d of these calls got a 304, and their body from the cache.\n", last.Revalidated)
+	}
+	if last.Lost > 0 {
 		return fmt.Errorf("%d calls were lost: %w", last.Lost, last.Err)
 	}
 	return nil
