@@ -46,6 +46,14 @@ func serveTagged(w http.ResponseWriter, r *http.Request, tag, body string) {
 	http.ServeContent(w, r, "", time.Time{}, strings.NewReader(body))
 }
 
+// assertSameText does not print megabytes when it fails.
+func assertSameText(t *testing.T, want, got string) {
+	t.Helper()
+	if got != want {
+		t.Errorf("got %d bytes, %.40q; want %d, %.40q", len(got), got, len(want), want)
+	}
+}
+
 // conditions lists the If-None-Match of each request.
 func (s *stubAPI) conditions() (tags []string) {
 	for _, h := range s.seen() {

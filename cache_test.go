@@ -247,7 +247,7 @@ func TestAFileServerIsRevalidatedByDate(t *testing.T) {
 		require.NoError(t, os.Chtimes(name, time.Time{}, time.Now().Add(time.Duration(i-10)*time.Hour)))
 		for range 2 {
 			resp, body := fetch(t, transport, server.URL+"/file.txt")
-			assert.True(t, body == content, "%d bytes", size)
+			assertSameText(t, content, body)
 			assert.Equal(t, []any{"200 OK", int64(size), "text/plain; charset=utf-8"}, []any{resp.Status, resp.ContentLength, resp.Header.Get("Content-Type")})
 		}
 		assert.EqualValues(t, i+1, transport.Stats().Revalidated)

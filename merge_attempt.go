@@ -173,7 +173,8 @@ type leadersBody struct {
 func (b *leadersBody) Read(p []byte) (int, error) {
 	n, err := b.Reader.Read(p)
 	if err != nil {
-		if b.Close(); !errors.Is(err, io.EOF) && b.ctx.Err() != nil {
+		b.end()
+		if !errors.Is(err, io.EOF) && b.ctx.Err() != nil {
 			err = contextError(b.ctx)
 		}
 	}
@@ -181,9 +182,13 @@ func (b *leadersBody) Read(p []byte) (int, error) {
 }
 
 func (b *leadersBody) Close() error {
+	b.end()
+	return nil
+}
+
+func (b *leadersBody) end() {
 	b.stop()
 	b.leave()
-	return nil
 }
 
 // follow takes the attempt's end for the call's own, and reports whether the call is

@@ -62,7 +62,7 @@ func assertAllGet(t *testing.T, body string, at time.Duration, results ...<-chan
 	for _, result := range results {
 		r := <-result
 		require.NoError(t, r.err)
-		assert.True(t, body == r.body, "got %.40q", r.body)
+		assertSameText(t, body, r.body)
 		assertSpan(t, r.at, at, at+2*time.Second)
 	}
 }
@@ -79,7 +79,7 @@ func TestIdenticalGETsThatWaitLeaveAsOne(t *testing.T) {
 				require.NoError(t, err)
 				defer resp.Body.Close()
 				body, err := io.ReadAll(resp.Body)
-				assert.NoError(t, err)
+				require.NoError(t, err)
 				assert.Equal(t, "reply 1", string(body))
 				assert.Same(t, req, resp.Request)
 				assert.Equal(t, []string{"numbered"}, resp.Header["X-Kind"])
@@ -204,7 +204,7 @@ func TestEachMergedCallKeepsItsOwnBounds(t *testing.T) {
 		byMaxWait, byContext := s.begin(throttle.ContextWithMaxWait(t.Context(), 3*time.Minute), "/"), s.begin(withinTime(t, 4*time.Minute), "/")
 		for i, result := range []<-chan stubResult{leader, byMaxWait, byContext} {
 			r := <-result
-			requireThrottleError(t, r.err, throttle.ErrWaitTooLong)
+			require.ErrorIs(t, r.err, throttle.ErrWaitTooLong)
 			assert.Equal(t, time.Duration(i+2)*time.Minute, r.at)
 		}
 		s.Resume()
@@ -257,10 +257,10 @@ func TestPauseAndShutdownHoldForMergedCalls(t *testing.T) {
 		assertAllGet(t, "reply 1", 70*time.Second, sent...)
 		for _, result := range waiting {
 			r := <-result
-			requireThrottleError(t, r.err, throttle.ErrShutdown)
+			require.ErrorIs(t, r.err, throttle.ErrShutdown)
 			assert.Equal(t, 61*time.Second, r.at)
 		}
-		requireThrottleError(t, s.get(t.Context(), "/").err, throttle.ErrShutdown)
+		require.ErrorIs(t, s.get(t.Context(), "/").err, throttle.ErrShutdown)
 	})
 }
 
@@ -359,7 +359,7 @@ func TestAMergedBodyThatComesSlowly(t *testing.T) {
 		leader.Body.Close()
 		time.Sleep(5 * time.Second)
 		_, _ = io.WriteString(server, "b")
-		server.Close()
+		require.NoError(t, server.Close())
 		assertAllGet(t, "ab", 65*time.Second, follower)
 	})
 	runInBubble(t, "is fetched again if it is cut short", func(t *testing.T) {
@@ -425,7 +425,7 @@ func TestMergedCallsNeverSeeOlderDataThanWhenTheyBegan(t *testing.T) {
 						cancel()
 						if r.status == http.StatusOK && !errors.Is(r.err, context.Canceled) {
 							got, err := strconv.ParseInt(strings.TrimPrefix(r.body, path+" "), 10, 64)
-							assert.NoError(t, err)
+							require.NoError(t, err)
 							assert.GreaterOrEqual(t, got, least)
 						} else {
 							assert.Less(t, kind, 2, "a patient call was lost: %+v", r)
@@ -455,7 +455,7 @@ func TestMergedCallsOverSockets(t *testing.T) {
 			for i := range 10 {
 				if url := server.URL + "/" + strconv.Itoa(i); worker%2 == 0 {
 					_, body := fetch(t, transport, url)
-					assert.True(t, body == content, "got %d bytes", len(body))
+					assertSameText(t, content, body)
 				} else if req, err := http.NewRequestWithContext(withinTime(t, time.Duration(worker)*time.Millisecond), http.MethodGet, url, nil); assert.NoError(t, err) {
 					if resp, err := transport.RoundTrip(req); err == nil {
 						resp.Body.Close()

@@ -95,7 +95,7 @@ func hammer(t *testing.T, caches ...*etag.Cache) {
 	for i, c := range caches {
 		wg.Go(func() {
 			for n := range 300 {
-				assert.NoError(t, c.Put(key(n%20), value(i, 9000)))
+				require.NoError(t, c.Put(key(n%20), value(i, 9000)))
 				v, err := c.Get(key(n % 7))
 				if assert.NoError(t, err) && v != nil {
 					assert.True(t, bytes.Equal(value(int(v[0]), 9000), v))

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle"
+	"github.com/throttle/throttle/etag"
 	"github.com/throttle/throttle/fakeserver"
 	"github.com/throttle/throttle/providers"
 	"github.com/throttle/throttle/quota"
@@ -68,6 +69,33 @@ func TestPageSaysWhyCallsWait(t *testing.T) {
 
 		reported.Pause()
 		assert.Contains(t, pageOf(h), "25 calls wait because the program has paused the transport.")
+	})
+}
+
+func TestPageAddsUpTheCallsSaved(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cached := func() *throttle.Transport {
+			fake, err := fakeserver.New(fakeserver.GitHub{})
+			require.NoError(t, err)
+			transport, err := throttle.New(providers.GitHub(), throttle.WithBase(fake), throttle.WithCache(etag.Memory(1<<20)))
+			require.NoError(t, err)
+			for _, calls := range []int{1, 3} {
+				transport.Pause()
+				for range calls {
+					go func() {
+						if resp, err := transport.RoundTrip(httptest.NewRequestWithContext(t.Context(), http.MethodGet, "https://api.test/user", nil)); err == nil {
+							resp.Body.Close()
+						}
+					}()
+				}
+				synctest.Wait()
+				transport.Resume()
+				synctest.Wait()
+			}
+			return transport
+		}
+		assert.Regexp(t, `(?s)saved by a 304</dt><dd>2<.*saved by merging</dt><dd>4<`, pageOf(statuspage.Handler(cached(), cached())))
+		assert.NotContains(t, pageOf(statuspage.Handler(busy(t, 1, fakeserver.Generic{}))), "saved by")
 	})
 }
 
