@@ -25,6 +25,7 @@ var catalog = []Spec{
 				Limits: []string{"gemini-requests per {body.model}", "gemini-tokens per {body.model}"},
 			},
 		},
+		Rules: []RuleSpec{{Status: []int{503}, When: when("body.error.message", ".*overloaded.*"), Outcome: "busy"}},
 	},
 	{
 		Name:   "google",
@@ -38,6 +39,7 @@ var catalog = []Spec{
 		Routes: []RouteSpec{{Match: shopifyGraphQL, Quota: "graphql"}},
 		Rules: []RuleSpec{
 			{Match: shopifyGraphQL, Status: []int{200}, When: when("body.errors.#.extensions.code", "THROTTLED"), Outcome: "throttled"},
+			{Match: shopifyGraphQL, Status: []int{200}, When: when("body.errors.#.message", "Throttled"), Outcome: "throttled"},
 		},
 		Readings: []ReadingSpec{{
 			Match: shopifyGraphQL, Name: "points", Unit: "cost",
@@ -54,6 +56,8 @@ var catalog = []Spec{
 		Hosts:  []string{".amazonaws.com", ".amazonaws.com.cn", ".api.aws"},
 		Rules: []RuleSpec{
 			{When: when("code", "ServiceQuotaExceededException"), Outcome: "final"},
+			// A spent day at SES or Bedrock has the code of an ordinary refusal.
+			{When: when("body", ".*(Daily message quota exceeded|Too many tokens per day).*"), Outcome: "final"},
 			// On another host these codes may mean anything.
 			{When: when("code", "LimitExceededException", "PriorRequestNotComplete"), Outcome: "throttled"},
 			{When: when("code", "TransactionInProgressException"), Outcome: "busy"},
@@ -219,7 +223,10 @@ var catalog = []Spec{
 		Name: "openrouter", Extends: "openai",
 		Source: "https://github.com/OpenRouterTeam/docs",
 		Hosts:  []string{"openrouter.ai"},
-		Rules:  []RuleSpec{{Status: []int{402}, Outcome: "final"}}, // no credit
+		Rules: []RuleSpec{
+			{Status: []int{402}, Outcome: "final"}, // no credit
+			{Status: []int{429}, When: when("body.error.message", ".*free-models-per-day.*"), Outcome: "final"},
+		},
 	},
 }
 

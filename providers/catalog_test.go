@@ -50,6 +50,10 @@ var catalogCases = map[string]presetCases{
 			`POST /v1beta/models/g:countTokens`:                                       "",
 		},
 		refusal: exchange{request: "POST /v1/models/g:generateContent", status: 429, body: `{"error":{"details":[{"retryDelay":"{wait}s"}]}}`},
+		replies: []exchange{
+			{name: "overloaded", status: 503, body: `{"error":{"message":"The model is overloaded."}}`, want: busy},
+			{name: "another 503", status: 503, body: `{"error":{"message":"The deadline expired."}}`, want: failed},
+		},
 	},
 	"google": {refusal: exchange{status: 403, body: `{"error":{"errors":[{"reason":"userRateLimitExceeded"}]}}`}},
 	"shopify": {
@@ -58,6 +62,7 @@ var catalogCases = map[string]presetCases{
 		replies: []exchange{
 			{name: "shortfall", request: "POST /graphql.json", status: 200, body: shopifyThrottled, want: throttledFor2},
 			{name: "gzipped", request: "POST /graphql.json", status: 200, headers: lines("Content-Encoding: gzip"), body: gzipOf(shopifyThrottled), want: throttledFor2},
+			{name: "without a code", request: "POST /graphql.json", status: 200, body: `{"errors":[{"message":"Throttled"}]}`, want: throttled},
 			{name: "too dear", request: "POST /graphql.json", status: 200, body: `{"errors":[{"extensions":{"code":"MAX_COST_EXCEEDED"}}]}`, want: final},
 			{name: "the words as data", request: "POST /graphql.json", status: 200, body: `{"data":` + shopifyThrottled + `}`, want: final},
 			{name: "beyond the bound", request: "POST /graphql.json", status: 200, body: strings.Repeat(" ", 8<<20) + shopifyThrottled, want: final},
@@ -68,6 +73,9 @@ var catalogCases = map[string]presetCases{
 		refusal: exchange{status: 400, body: `{"__type":"com.amazonaws.dynamodb.v20120810#ProvisionedThroughputExceededException"}`},
 		replies: []exchange{
 			{name: "limit", status: 400, body: `{"__type":"LimitExceededException"}`, want: throttled},
+			{name: "a day of mail", status: 400, body: `<Error><Code>Throttling</Code><Message>Daily message quota exceeded.</Message></Error>`, want: final},
+			{name: "a day of tokens", status: 429, body: `{"message":"Too many tokens per day, please wait."}`, want: final},
+			{name: "a minute of tokens", status: 429, body: `{"message":"Too many tokens, please wait."}`, want: throttled},
 			{name: "service quota", status: 429, headers: lines("X-Amzn-ErrorType: ServiceQuotaExceededException"), want: final},
 			{name: "transaction", status: 400, body: `{"__type":"a#TransactionInProgressException"}`, want: busy},
 		},
@@ -172,7 +180,11 @@ var catalogCases = map[string]presetCases{
 	"mistral":  {routes: modelRoutes, refusal: modelRefusal},
 	"openrouter": {
 		routes: modelRoutes, refusal: modelRefusal,
-		replies: []exchange{{name: "no credit", status: 402, headers: lines("Retry-After: 2"), want: final}},
+		replies: []exchange{
+			{name: "no credit", status: 402, headers: lines("Retry-After: 2"), want: final},
+			{name: "a day", status: 429, body: `{"error":{"message":"Rate limit exceeded: free-models-per-day"}}`, want: final},
+			{name: "a minute", status: 429, body: `{"error":{"message":"Rate limit exceeded: free-models-per-min"}}`, want: throttled},
+		},
 	},
 }
 

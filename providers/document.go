@@ -119,7 +119,10 @@ type xmlText struct{ path, text string } // the path is like ".Error.Code"
 func parseXML(document string) (texts xmlTexts) {
 	const maxPath = 256 // each element copies it
 	var path string
-	for decoder := xml.NewDecoder(strings.NewReader(document)); len(path) <= maxPath; {
+	decoder := xml.NewDecoder(strings.NewReader(document))
+	// Codes are ASCII, which reads the same whatever encoding is declared.
+	decoder.CharsetReader = func(_ string, r io.Reader) (io.Reader, error) { return r, nil }
+	for len(path) <= maxPath {
 		token, err := decoder.Token()
 		if errors.Is(err, io.EOF) {
 			return texts

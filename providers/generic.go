@@ -1,7 +1,6 @@
 package providers
 
 import (
-	"net/http"
 	"regexp"
 	"strings"
 	"sync"
@@ -44,6 +43,7 @@ var commonRules = sync.OnceValue(func() []rule {
 		{Outcome: "final", When: when("body.error.details.#.metadata.quota_limit", ".*(PerDay|Daily).*")},
 		{Outcome: "final", When: when("body.error.details.#.violations.#.quotaValue", "0")},
 		{Outcome: "final", When: when("body.error.message", `.*Quota exceeded.*\blimit: 0(\.?(\s.*)?|,.*)`)},
+		{Outcome: "final", When: when("body.error.message", `Quota exceeded for .* limit '[^']* per day\b.*`)},
 
 		// After another 5xx the code may be that of a service further on, and the call half done.
 		{Outcome: "throttled", When: map[string]Template{"status": "4..|503|509", "code": `` +
@@ -61,19 +61,13 @@ var commonRules = sync.OnceValue(func() []rule {
 // waitFields are where APIs put a wait: Discord, Telegram, Dropbox, Google,
 // Kubernetes and others. Each is in seconds, unless it has a unit.
 var waitFields = strings.Fields(`retry_after retryAfter retry-after retry_after_seconds retryAfterSeconds
-	parameters.retry_after error.retry_after error.retryAfter error.details.#.retryDelay details.retryAfterSeconds
-	errors.#.extensions.retryAfter`)
+	error.retry_after error.retryAfter error.retry_after_seconds error.retryAfterSeconds
+	parameters.retry_after error.details.#.retryDelay details.retryAfterSeconds errors.#.extensions.retryAfter`)
 
-var millisecondWaitFields = strings.Fields(`retry_after_ms retryAfterMs error.retry_after_ms`)
+var millisecondWaitFields = strings.Fields(`retry_after_ms retryAfterMs error.retry_after_ms error.retryAfterMs`)
 
-// waitInProse finds "try again in 1m3.5s", "retry after 20 seconds" and Gmail's
-// "Retry after 2026-01-02T15:04:05.000Z".
-var waitInProse = regexp.MustCompile(`(?i)\b(?:retry|try again|available) (?:in|after) ` +
-	`(?:(\d{4}-\d\d-\d\dT[\d:.]+Z|(?:[\d.]+(?:ms|[hms]))+)\b|([\d.]+) (?:(s)econd|(m)inute|(h)our))`)
-
-// waitInBody returns the wait that an error's body names, or [quota.Unknown].
-// Only the prose of a 429 counts, since that of another error may mean anything.
-func waitInBody(r *reply) time.Duration {
+// waitInFields returns the wait that a field of an error's body names, or [quota.Unknown].
+func waitInFields(r *reply) time.Duration {
 	body := r.document()
 	if wait := first(body.fields(waitFields...)); wait != "" {
 		return r.timeUntil(wait)
@@ -81,11 +75,27 @@ func waitInBody(r *reply) time.Duration {
 	if wait := first(body.fields(millisecondWaitFields...)); wait != "" {
 		return r.timeUntil(wait + "ms")
 	}
-	if r.StatusCode == http.StatusTooManyRequests {
-		const maxProse = 2 << 10 // a message comes early, and searching a whole page takes milliseconds
-		if found := waitInProse.FindStringSubmatch(body.text[:min(len(body.text), maxProse)]); found != nil {
-			return r.timeUntil(strings.Join(found[1:], ""))
-		}
-	}
 	return quota.Unknown
+}
+
+var (
+	// waitPhrase finds "try again in 1m3.5s", "wait 1 minute and 20 seconds" and
+	// Gmail's "Retry after 2026-01-02T15:04:05.000Z".
+	waitPhrase = regexp.MustCompile(`(?i)\b(?:(?:retry|try again|available) (?:in|after)|wait(?: for)?) ` +
+		`(?:(\d{4}-\d\d-\d\dT[\d:.]+Z)|((?:[\d.]+ ?(?:ms|[hms]|(?:hour|hr|minute|min|(?:milli)?second|sec)s?)(?:,? (?:and )?)?)+))\b`)
+	// waitPart cuts one part of such a phrase down to that of a Go duration.
+	waitPart = regexp.MustCompile(`([\d.]+) ?(?:(m)illi)?(ms|[hms])[a-z, ]*`)
+)
+
+// waitInProse returns the wait that a refusal names in words, or [quota.Unknown].
+// It is not for other errors, whose words may mean anything.
+func waitInProse(r *reply) time.Duration {
+	const maxProse = 2 << 10 // a message comes early, and searching a whole page takes milliseconds
+	text := r.document().text
+	found := waitPhrase.FindStringSubmatch(text[:min(len(text), maxProse)])
+	if found == nil {
+		return quota.Unknown
+	}
+	instant, length := found[1], strings.ToLower(found[2])
+	return r.timeUntil(instant + waitPart.ReplaceAllString(length, "$1$2$3"))
 }

@@ -37,7 +37,7 @@ func DefaultJudge(resp *http.Response, report *quota.Report) Verdict {
 	}
 	if report.RetryAfter == quota.Unknown && !report.Cached {
 		// Some APIs put a wait of 0 in every error.
-		if wait := waitInBody(r); wait > 0 || resp.StatusCode == http.StatusTooManyRequests {
+		if wait := waitInFields(r); wait > 0 || resp.StatusCode == http.StatusTooManyRequests {
 			report.RetryAfter = wait
 		}
 	}
@@ -47,6 +47,10 @@ func DefaultJudge(resp *http.Response, report *quota.Report) Verdict {
 	}
 	if rule := firstFit(commonRules(), r); rule != nil {
 		rule.apply(&v, r, report)
+	}
+	if v.Outcome == Throttled && report.RetryAfter == quota.Unknown && !report.Cached {
+		report.RetryAfter = waitInProse(r)
+		v.Wait = serverWait(report)
 	}
 	return v
 }
