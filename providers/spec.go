@@ -63,7 +63,8 @@ type RouteSpec struct {
 type RuleSpec struct {
 	// Match lists patterns for the request, as in a route. The default is any.
 	Match List[string] `json:"match,omitempty" yaml:"match,omitempty"`
-	// Status lists statuses. The default is any from 400 up.
+	// Status lists statuses. The default is those that When asks for, as in
+	// status: "5..", or else any from 400 up.
 	Status List[int] `json:"status,omitempty" yaml:"status,omitempty"`
 	// When maps values of the reply, such as "body.error.code" or "header.X-Reason",
 	// to regular expressions. Each must match all of its value, in any case. Of a

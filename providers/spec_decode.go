@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -15,47 +16,80 @@ func (s *Spec) UnmarshalJSON(data []byte) error {
 	return s.UnmarshalYAML(func(v any) error { return json.Unmarshal(data, v) })
 }
 
-// UnmarshalYAML returns a [*SpecError] for a key that is no field, which decoders
-// would skip: a rule that lost its misspelt status would fit every error.
+// UnmarshalYAML returns a [*SpecError] for a value of the wrong shape, and for a key
+// that is no field, which decoders would skip: a rule that lost its misspelt status
+// would fit every error.
 func (s *Spec) UnmarshalYAML(unmarshal func(any) error) error {
+	var written map[string]any
+	if err := unmarshal(&written); err != nil {
+		return err
+	}
 	type spec Spec // without these methods
-	if err := unmarshal((*spec)(s)); err != nil {
-		return err
-	}
-	var top map[string]any
-	var lists struct {
-		Routes, Rules, Readings []map[string]any
-		Others                  map[string]any `json:"-" yaml:",inline"` // or a strict decoder would object to them
-	}
-	if err := cmp.Or(unmarshal(&top), unmarshal(&lists)); err != nil {
-		return err
-	}
-
+	err := unmarshal((*spec)(s))
 	b := builder{name: cmp.Or(s.Name, s.Extends)}
-	b.checkKeys("", top, reflect.TypeFor[Spec]())
-	b.checkKeysOfEach("routes", lists.Routes, reflect.TypeFor[RouteSpec]())
-	b.checkKeysOfEach("rules", lists.Rules, reflect.TypeFor[RuleSpec]())
-	b.checkKeysOfEach("readings", lists.Readings, reflect.TypeFor[ReadingSpec]())
-	return b.err
+	b.checkShape("", reflect.ValueOf(written), reflect.TypeFor[Spec]())
+	return cmp.Or(b.err, err)
 }
 
-func (b *builder) checkKeysOfEach(field string, objects []map[string]any, of reflect.Type) {
-	for i, object := range objects {
-		b.checkKeys(element(field, i)+".", object, of)
+// checkShape compares what was written in a field with the field's type.
+func (b *builder) checkShape(field string, written reflect.Value, want reflect.Type) {
+	if written.Kind() == reflect.Interface {
+		written = written.Elem()
+	}
+	switch got := written.Kind(); {
+	case got == reflect.Invalid: // null
+	case want.Kind() == reflect.Struct, want.Kind() == reflect.Map:
+		b.checkObject(field, written, want)
+	case want.Kind() == reflect.Slice && got == reflect.Slice:
+		for i := range written.Len() {
+			b.checkShape(element(field, i), written.Index(i), want.Elem())
+		}
+	case want.Kind() == reflect.Slice && want.Elem().Kind() == reflect.Struct:
+		b.failf(field, "want a list")
+	case want.Kind() == reflect.Slice: // a List may be its only element
+		b.checkShape(field, written, want.Elem())
+	case got == reflect.Map:
+		b.failf(field, "want one value: put a text that starts with a brace in quotes, and write a path with dots")
+	case got == reflect.Slice:
+		b.failf(field, "want one value, not a list")
+	case got == reflect.String && want.Kind() == reflect.Int:
+		b.failf(field, "want a number, not the text %q", written)
 	}
 }
 
-func (b *builder) checkKeys(prefix string, object map[string]any, of reflect.Type) {
-	var known []string
-	for field := range of.Fields() {
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		known = append(known, name)
+func (b *builder) checkObject(field string, written reflect.Value, want reflect.Type) {
+	if written.Kind() != reflect.Map {
+		b.failf(field, "want names, each with its value")
+		return
 	}
-	for _, key := range slices.Sorted(maps.Keys(object)) {
-		if !slices.Contains(known, key) {
-			b.failf(prefix+key, "unknown field: want one of %s", strings.Join(known, ", "))
+	values := make(map[string]reflect.Value)
+	for key, value := range written.Seq2() {
+		values[fmt.Sprint(key)] = value
+	}
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		field := strings.TrimPrefix(field+"."+key, ".")
+		if of, err := typeOfKey(want, key); err != nil {
+			b.check(field, err)
+		} else {
+			b.checkShape(field, values[key], of)
 		}
 	}
+}
+
+// typeOfKey returns the type of a map's values, or of a struct's field.
+func typeOfKey(object reflect.Type, key string) (reflect.Type, error) {
+	if object.Kind() == reflect.Map {
+		return object.Elem(), nil
+	}
+	var known []string
+	for field := range object.Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if name == key {
+			return field.Type, nil
+		}
+		known = append(known, name)
+	}
+	return nil, fmt.Errorf("unknown field: want one of %s", strings.Join(known, ", "))
 }
 
 // UnmarshalJSON takes a number or a boolean for its text, as YAML does.

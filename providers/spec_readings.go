@@ -45,6 +45,8 @@ func (b *builder) readings(specs []ReadingSpec) []reading {
 			b.failf(field+".remaining", "is missing: give it, or limit and used")
 		case spec.Limit == "" && (spec.Used != "" || spec.Rate != ""):
 			b.failf(field+".limit", "is missing: used and rate need it")
+		case spec.Spent != "" && spec.Needed == "":
+			b.failf(field+".needed", "is missing: spent needs it")
 		}
 	}
 	return readings

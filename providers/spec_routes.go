@@ -2,9 +2,10 @@ package providers
 
 import (
 	"cmp"
-	"errors"
+	"fmt"
 	"math"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -63,13 +64,16 @@ func (b *builder) router(specs []RouteSpec, api *API, inherited []quota.Limit) f
 	return rt.route
 }
 
+// foreignSyntax is how other routers write patterns. As plain text it would fit no call.
+var foreignSyntax = regexp.MustCompile(`/:|/<|/\.\*|,/|^(ANY|ALL) `)
+
 func (b *builder) patterns(field string, texts []string) []urlpath.Pattern {
 	patterns := make([]urlpath.Pattern, len(texts))
 	for i, text := range texts {
 		var err error
 		patterns[i], err = urlpath.Parse(text)
-		if strings.Contains(text, "/:") { // as some routers write a wildcard
-			err = errors.New(`want a wildcard as "{id}", not ":id"`)
+		if found := foreignSyntax.FindString(text); found != "" {
+			err = fmt.Errorf(`%q has no meaning here: write {id} or * for a segment, ** for many, and no method for any`, found)
 		}
 		b.check(element(field+".match", i), err)
 	}
@@ -92,6 +96,9 @@ func (b *builder) route(field string, spec RouteSpec, p *urlpath.Pattern, limits
 		if indexOfLimit(limits, name) < 0 {
 			b.failf(field, `no limit is named %q: want a name from limits, or "NAME per {value}"`, name)
 		}
+		if Template(key).isConstant() {
+			b.failf(field, "want a value in braces after per, such as {credential}, not %q", key)
+		}
 		r.draws = append(r.draws, draw{name, b.keyTemplate(field, Template(key), p)})
 	}
 	return r
@@ -99,7 +106,7 @@ func (b *builder) route(field string, spec RouteSpec, p *urlpath.Pattern, limits
 
 // checkLabel makes sure that a template is fit for logs, as far as its text shows.
 func (b *builder) checkLabel(field string, text Template) {
-	if text.isConstant() && label(string(text)) == "" {
+	if text != "" && label(text.with("a")) == "" {
 		b.failf(field, "want a name of up to 64 letters, digits, dashes and dots, not %q", text)
 	}
 	if strings.Contains(string(text), "{credential}") {

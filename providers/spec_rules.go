@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -35,7 +36,7 @@ func (b *builder) condition(field string, match []string, statuses []int, when m
 		c.requests.Add(p, struct{}{})
 	}
 	for i, status := range statuses {
-		if status < 100 || status > 999 {
+		if status < lowestStatus || status > highestStatus {
 			b.failf(element(field+".status", i), "%d is not an HTTP status", status)
 		}
 	}
@@ -51,9 +52,26 @@ func (b *builder) condition(field string, match []string, statuses []int, when m
 		if when[name] == "" {
 			b.failf(field, `is empty: ".*" matches any value`)
 		}
+		if strings.Trim(name, "{}") == "status" && err == nil && len(statuses) == 0 {
+			// It takes the place of the default, under which a test for 200 would never be reached.
+			if c.statuses = statusesMatching(want); len(c.statuses) == 0 {
+				b.failf(field, `matches no status: want a regular expression such as "5.."`)
+			}
+		}
 		c.tests = append(c.tests, valueTest{values, want})
 	}
 	return c
+}
+
+const lowestStatus, highestStatus = 100, 999
+
+func statusesMatching(want *regexp.Regexp) (statuses []int) {
+	for status := lowestStatus; status <= highestStatus; status++ {
+		if want.MatchString(strconv.Itoa(status)) {
+			statuses = append(statuses, status)
+		}
+	}
+	return statuses
 }
 
 // concerns checks the status and the request. It is cheap, and allocates nothing.

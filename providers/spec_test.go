@@ -150,6 +150,23 @@ func TestAMistakeNamesItsField(t *testing.T) {
 		`readings: [{remaining: body.left}]`:                 "readings[0].remaining",
 		`readings: [{used: "{body.a}"}]`:                     "readings[0].limit",
 		`readings: [{remaining: "{body.a}", unit: bananas}]`: "readings[0].unit",
+
+		// Each of these would otherwise do nothing, in silence.
+		`scope: "{header.X Tenant}"`:                                    "scope",
+		`scope: "{body.$.tenant}"`:                                      "scope",
+		`routes: [{match: "/users/<id>"}]`:                              "routes[0].match[0]",
+		`routes: [{match: "/users/.*"}]`:                                "routes[0].match[0]",
+		`routes: [{match: "/a,/b"}]`:                                    "routes[0].match[0]",
+		`routes: [{match: "ANY /a"}]`:                                   "routes[0].match[0]",
+		`routes: [{match: /a, cost: "{body.n}*2"}]`:                     "routes[0].cost",
+		`routes: [{match: /a, quota: "{path.1} {path.2}"}]`:             "routes[0].quota",
+		`{limits: {a: 1/s}, routes: [{match: /a, limits: a per user}]}`: "routes[0].limits[0]",
+		`rules: [{wait: "{body.wait} minutes"}]`:                        "rules[0].wait",
+		`rules: [{when: {"header.A:": b}, outcome: busy}]`:              "rules[0].when.header.A:",
+		`rules: [{when: {"body.a[0].b": c}, outcome: busy}]`:            "rules[0].when.body.a[0].b",
+		`rules: [{when: {body.$.a: b}, outcome: busy}]`:                 "rules[0].when.body.$.a",
+		`rules: [{when: {status: 5xx}, outcome: busy}]`:                 "rules[0].when.status",
+		`readings: [{remaining: "{body.a}", spent: "{body.b}"}]`:        "readings[0].needed",
 	} {
 		spec := specOf(t, text)
 		if field != "name" {
@@ -164,13 +181,33 @@ func TestAMistakeNamesItsField(t *testing.T) {
 	}
 }
 
-func TestAnUnknownKeyIsAMistake(t *testing.T) {
+func TestWhatOnlyLooksLikeAMistake(t *testing.T) {
+	providerOf(t, `{name: a, scope: "{body.items[0][id]}", routes: [{match: "/.well-known/*", cost: "{body.thousands}000"}],
+		rules: [{wait: "{body.n}m"}, {wait: "{body.day}T00:00:00Z"}, {wait: "{body.utc}Z"}, {wait: "{body.day}T{body.time}Z"}]}`)
+}
+
+func TestARuleMayTestTheStatusOfASuccess(t *testing.T) {
+	judgeAll(t, providerOf(t, `{name: a, rules: [{when: {status: "2..", body.ok: false}, outcome: throttled}]}`), []exchange{
+		{name: "fits", status: 200, body: `{"ok":false}`, want: throttled},
+		{name: "another body", status: 200, body: `{"ok":true}`, want: final},
+		{name: "another status", status: 400, body: `{"ok":false}`, want: final},
+	})
+}
+
+func TestAnUnknownKeyOrAWrongShapeIsAMistake(t *testing.T) {
 	for text, field := range map[string]string{
 		`{"name":"a","rule":[{"status":503}]}`:                 "rule",
 		`{"name":"a","routes":[{"match":"/a","limit":"b"}]}`:   "routes[0].limit",
 		`{"name":"a","rules":[{"status":503},{"staus":503}]}`:  "rules[1].staus",
 		`{"name":"a","rules":[{"Status":503}]}`:                "rules[0].Status",
 		`{"name":"a","readings":[{"left":"{header.X-Left}"}]}`: "readings[0].left",
+		`{"scope":{"header.X-Tenant":null}}`:                   "scope",
+		`{"limits":["10/s"]}`:                                  "limits",
+		`{"rules":{"status":503}}`:                             "rules",
+		`{"rules":["busy"]}`:                                   "rules[0]",
+		`{"rules":[{"status":"5xx"}]}`:                         "rules[0].status",
+		`{"rules":[{"status":[503,"504"]}]}`:                   "rules[0].status[1]",
+		`{"rules":[{"when":{"code":["a","b"]}}]}`:              "rules[0].when.code",
 	} {
 		for _, unmarshal := range []func([]byte, any) error{json.Unmarshal, yaml.Unmarshal} {
 			var mistake *providers.SpecError

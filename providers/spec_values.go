@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -65,6 +66,14 @@ func parseNumber(text string) (n float64, ok bool) {
 }
 
 func (t Template) isConstant() bool { return t != "" && !strings.Contains(string(t), "{") }
+
+var valueInBraces = regexp.MustCompile(`\{[^{}]*\}`)
+
+// with returns the text as it would be if each of its values were the sample. It
+// shows whether the text around the values makes sense.
+func (t Template) with(sample string) string {
+	return valueInBraces.ReplaceAllLiteralString(string(t), sample)
+}
 
 // request is a request whose values are being read.
 type request struct {
@@ -139,7 +148,9 @@ func requestValue(name string) (func(*request) string, error) {
 		return func(r *request) string { return strconv.Itoa(promptOf(r.Request).input) }, nil
 	case key == "":
 	case kind == "header":
-		return func(r *request) string { return r.Header.Get(key) }, nil
+		return func(r *request) string { return r.Header.Get(key) }, checkHeaderName(key)
+	case kind == "body" && strings.HasPrefix(key, "$."): // brackets may be a form's
+		return nil, errJSONPath
 	case kind == "query":
 		return func(r *request) string { return formValue(r.URL.RawQuery, key) }, nil
 	case kind == "body":
@@ -160,6 +171,20 @@ func requestValue(name string) (func(*request) string, error) {
 	}
 	return nil, fmt.Errorf("a request has no value {%s}: want a wildcard of each pattern, path.N, header.NAME, "+
 		"query.NAME, body.PATH, param.NAME, credential or tokens, or in a route endpoint or quota", name)
+}
+
+var (
+	headerName = regexp.MustCompile(`^[\w.-]+$`)
+	// jsonPathSyntax is how JSONPath and jq write a path. To gjson it is a key that no body has.
+	jsonPathSyntax = regexp.MustCompile(`^\$?\.|\[(\d*|\*)\]`)
+	errJSONPath    = errors.New(`want a path such as "body.errors.0.code", or "body.errors.#.code" for every element`)
+)
+
+func checkHeaderName(name string) error {
+	if !headerName.MatchString(name) {
+		return fmt.Errorf("%q is not the name of a header", name)
+	}
+	return nil
 }
 
 func nthSegment(path string, n int) string {
@@ -206,10 +231,12 @@ func (b *builder) replyTemplate(field string, text Template) template[reply] {
 
 // timeTemplate is a replyTemplate whose text is a time.
 func (b *builder) timeTemplate(field string, text Template) func(*reply) time.Duration {
-	if text.isConstant() && parseWait(string(text), nil) == quota.Unknown {
-		b.check(field, errors.New(`want a time such as "30s", or a value such as "{body.retry_after}"`))
-	}
 	t := b.replyTemplate(field, text)
+	isTime := func(sample string) bool { return parseWait(text.with(sample), nil) != quota.Unknown }
+	// Several values may be the parts of an instant, which no sample fits.
+	if text != "" && strings.Count(string(text), "{") <= 1 && !slices.ContainsFunc([]string{"1", "2006-01-02", "2006-01-02T15:04:05"}, isTime) {
+		b.check(field, errors.New(`want a time such as "30s", or a value such as "{body.retry_after}" or "{body.wait}ms"`))
+	}
 	return func(r *reply) time.Duration {
 		if text, complete := t.fill(r); complete && text != "" {
 			return r.timeUntil(text)
@@ -218,10 +245,10 @@ func (b *builder) timeTemplate(field string, text Template) func(*reply) time.Du
 	}
 }
 
-// checkNumber makes sure that a template without values is a number.
+// checkNumber makes sure that a template can give a number.
 func (b *builder) checkNumber(field string, text Template) {
-	if _, ok := parseNumber(string(text)); text.isConstant() && !ok {
-		b.failf(field, "want a number from 0 up, or a value in braces, not %q", text)
+	if _, ok := parseNumber(text.with("1")); text != "" && !ok {
+		b.failf(field, "want a number from 0 up, or a value in braces, without arithmetic, not %q", text)
 	}
 }
 
@@ -235,7 +262,9 @@ func replyValues(name string) (func(*reply) []string, error) {
 		return func(r *reply) []string { return []string{r.document().text} }, nil
 	case key == "":
 	case kind == "header":
-		return func(r *reply) []string { return r.Header.Values(key) }, nil
+		return func(r *reply) []string { return r.Header.Values(key) }, checkHeaderName(key)
+	case kind == "body" && jsonPathSyntax.MatchString(key):
+		return nil, errJSONPath
 	case kind == "body":
 		return func(r *reply) []string { return r.document().fields(key) }, nil
 	}
