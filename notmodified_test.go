@@ -137,6 +137,34 @@ func TestSpreadSpacesWhatIsCharged(t *testing.T) {
 	})
 }
 
+func TestSpreadWhenAllChangesAfterManyFreeCalls(t *testing.T) {
+	const size = 200
+	play := func(t *testing.T, issues, workers int) (took time.Duration, atOnce int) {
+		g := newFakeGitHub(t, fakeserver.GitHub{}, coreOf(size), usualLatency)
+		cache := withMemoryCache()
+		g.edit(issues, 1, 1)
+		readIssues(t, g.open(cache), "a", issues, workers)
+		transport := g.open(cache, throttle.WithSpread())
+		for range 4 {
+			readIssues(t, transport, "a", issues, workers)
+		}
+		time.Sleep(time.Minute)
+		g.spent()
+		g.edit(issues, 1, 2)
+		start := time.Now()
+		took = readIssues(t, transport, "a", issues, workers)
+		return took, len(slices.DeleteFunc(g.spent(), func(at time.Time) bool { return at.Sub(start) > time.Second }))
+	}
+	runInBubble(t, "a quarter of the quota at most goes at once", func(t *testing.T) {
+		_, atOnce := play(t, 80, 80)
+		assert.InDelta(t, size/4, atOnce, 1)
+	})
+	runInBubble(t, "and nothing is owed in the next window", func(t *testing.T) {
+		took, _ := play(t, 180, 20)
+		assert.Less(t, took, time.Hour+160*time.Hour/size)
+	})
+}
+
 func TestSpreadDoesNotSpaceACallersOwnFree304s(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := newFakeGitHub(t, fakeserver.GitHub{})
@@ -162,7 +190,7 @@ func TestFree304sDoNotMisleadTheLearner(t *testing.T) {
 		"counter": fakeserver.SlidingCounter(size, period),
 		"bucket":  fakeserver.TokenBucket(size, period, size),
 	} {
-		poll := func(issues int) (took time.Duration) {
+		poll := func(issues int) (took time.Duration, rule string) {
 			synctest.Test(t, func(t *testing.T) {
 				g := newFakeGitHub(t, fakeserver.GitHub{}, usualLatency, fakeserver.WithLimits(
 					limit.Named(fakeserver.GitHubCore), fakeserver.SlidingLog(1e6, time.Minute).Named(fakeserver.GitHubPoints)))
@@ -173,11 +201,13 @@ func TestFree304sDoNotMisleadTheLearner(t *testing.T) {
 					g.edit(issues, issues/changing, version)
 				}
 				assert.LessOrEqual(t, g.Counts().Refused, rounds*changing/50, name)
+				rule = transport.Snapshot().Lanes[0].Limits[0].Rule
 			})
-			return took
+			return took, rule
 		}
-		alone, amongFree := poll(changing), poll(3*changing)
-		t.Logf("%s: %v alone, and %v among free calls", name, alone, amongFree)
+		alone, want := poll(changing)
+		amongFree, got := poll(3 * changing)
+		t.Logf("%s: %v alone (%s), and %v among free calls (%s)", name, alone, want, amongFree, got)
 		assert.Less(t, amongFree, alone*125/100, name)
 	}
 }
