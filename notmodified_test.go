@@ -205,9 +205,11 @@ func TestFree304sDoNotMisleadTheLearner(t *testing.T) {
 			})
 			return took, rule
 		}
-		alone, want := poll(changing)
-		amongFree, got := poll(3 * changing)
-		t.Logf("%s: %v alone (%s), and %v among free calls (%s)", name, alone, want, amongFree, got)
+		alone, _ := poll(changing)
+		amongFree, rule := poll(3 * changing)
+		if name == "window" || name == "log" { // readings may leave the other two undecided
+			assert.Regexp(t, name+".*, 50 in 1m0s", rule)
+		}
 		assert.Less(t, amongFree, alone*125/100, name)
 	}
 }
