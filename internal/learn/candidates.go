@@ -43,7 +43,8 @@ type candidates struct {
 	refused             bool // since the last revival
 
 	// The first time that new models promise more than the reading, one call tries.
-	untried              bool
+	// If it finds most of the quota still used, so does a second.
+	untried, retried     bool
 	nominatedAt, trialAt int64
 
 	// A look is the last unit, kept back and spent when some model expects more. It
@@ -82,7 +83,9 @@ func (c *candidates) probeIsCheap() bool { return c.ledger.quickest < c.period()
 // the server states, or 0.
 func (c *candidates) observe(call Ticket, s *sample, window int64) {
 	c.ledger.note(call, s)
-	c.untried = c.untried && (c.trialAt == 0 || call.sent < c.trialAt)
+	if c.untried && c.trialAt != 0 && call.sent >= c.trialAt {
+		c.untried, c.retried, c.trialAt = 2*s.used > c.size && !c.retried, true, 0
+	}
 	c.ledger.place(s)
 	had := len(c.periodic) > 0
 	c.periodic = slices.DeleteFunc(c.periodic, func(m model) bool { return !m.fits(&c.history, s) })
@@ -142,7 +145,7 @@ func (c *candidates) nominate(s *sample, window int64, wipedOut bool) {
 		ofCalls = nil
 	}
 	if len(c.periodic) == 0 {
-		c.untried, c.trialAt, c.nominatedAt = true, 0, now
+		c.untried, c.retried, c.trialAt, c.nominatedAt = true, false, 0, now
 		c.ledger.doubtedAt = now // calls that are out did not go by these models
 	}
 	var fresh []model

@@ -220,3 +220,12 @@ func TestOneRefusalDoesNotTurnABucketIntoAWindow(t *testing.T) {
 		assert.Greater(t, tl.play().pace, 0.75, "seed %d", seed)
 	}
 }
+
+// As a log's calls are about to expire, it can explain a counter's reading too.
+func TestATrialThatFindsLittleRoomIsRepeated(t *testing.T) {
+	for seed := range uint64(100) {
+		tl := scale(counterNearest, 20, 1, unixDown, 5).with(penalty).with(trips(10 * ms))
+		tl.seed = seed
+		assert.LessOrEqual(t, tl.play().refused, 3, "seed %d", seed)
+	}
+}

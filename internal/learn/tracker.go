@@ -195,7 +195,8 @@ func (t *tracker) weigh(e *ending, r *quota.Reading, before *low, first, sameWin
 }
 
 func (t *tracker) moveReset(e *ending, sameWindow bool) {
-	if e.call.sent >= t.resetAt || t.current.resetAt > e.now {
+	// A reset of 0 moves on with each reply, so a probe may have left before the latest.
+	if e.call.sent >= min(t.resetAt, t.probeAt) || t.current.resetAt > e.now {
 		t.probes = 0
 	}
 	switch ceiling := t.done + t.current.remaining; {

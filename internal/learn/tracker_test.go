@@ -74,6 +74,20 @@ func TestASpentQuotaHoldsUntilItsResetAndThenOneCallTries(t *testing.T) {
 	assert.Len(t, c.burst(oneCall), 1)
 }
 
+// Windows of a second, with resets rounded down, often state a reset of 0.
+func TestAProbesReplyEndsTheWaitForIt(t *testing.T) {
+	c := newCaller()
+	earlier := c.Start(c.now, c.now, oneCall)
+	c.sleep(10 * ms)
+	c.get(left(1, 20, 0))
+	probe := c.Start(c.now, c.now, oneCall)
+	for i, ticket := range []learn.Ticket{earlier, probe} {
+		c.sleep(10 * ms)
+		c.Finish(c.now, ticket, new(left(int64(1-i), 20, 0)))
+	}
+	assert.Less(t, c.waitFor(oneCall), 500*ms)
+}
+
 // A reset that grows, or readings that rise, would be evidence. Here there is none.
 func TestAResetIsNotUndercutWithoutEvidence(t *testing.T) {
 	for _, reset := range []time.Duration{time.Second, 2 * time.Second, time.Minute} {
