@@ -20,6 +20,8 @@ const (
 	// gridPatience is for how many periods a fixed window is spared looks. One that
 	// lands in the next window would add a period to a batch of whole windows.
 	gridPatience = 5
+	// maxTrials outlast the two round trips in which a reading fits a log either way.
+	maxTrials = 3
 	// maxGrace keeps an hourly quota within the longest stall.
 	maxGrace = int64(4 * time.Minute)
 	// distinctWindows is the shortest period at which resets in whole seconds from
@@ -43,8 +45,8 @@ type candidates struct {
 	refused             bool // since the last revival
 
 	// The first time that new models promise more than the reading, one call tries.
-	// If it finds most of the quota still used, so does a second.
-	untried, retried     bool
+	// If it finds most of the quota still used, so does another.
+	trials               int // that are left
 	nominatedAt, trialAt int64
 
 	// A look is the last unit, kept back and spent when some model expects more. It
@@ -83,8 +85,10 @@ func (c *candidates) probeIsCheap() bool { return c.ledger.quickest < c.period()
 // the server states, or 0.
 func (c *candidates) observe(call Ticket, s *sample, window int64) {
 	c.ledger.note(call, s)
-	if c.untried && c.trialAt != 0 && call.sent >= c.trialAt {
-		c.untried, c.retried, c.trialAt = 2*s.used > c.size && !c.retried, true, 0
+	if c.trialAt != 0 && call.sent >= c.trialAt {
+		if c.trials, c.trialAt = c.trials-1, 0; 2*s.used <= c.size {
+			c.trials = 0
+		}
 	}
 	c.ledger.place(s)
 	had := len(c.periodic) > 0
@@ -145,7 +149,7 @@ func (c *candidates) nominate(s *sample, window int64, wipedOut bool) {
 		ofCalls = nil
 	}
 	if len(c.periodic) == 0 {
-		c.untried, c.retried, c.trialAt, c.nominatedAt = true, false, 0, now
+		c.trials, c.trialAt, c.nominatedAt = maxTrials, 0, now
 		c.ledger.doubtedAt = now // calls that are out did not go by these models
 	}
 	var fresh []model
@@ -298,7 +302,7 @@ func (c *candidates) onGrid() bool {
 
 // start notes a call that leaves.
 func (c *candidates) start(call Ticket, beyondReading bool) {
-	if c.untried && beyondReading && c.trialAt == 0 {
+	if c.trials > 0 && beyondReading && c.trialAt == 0 {
 		c.trialAt = call.sent
 	}
 	c.ledger.start(call, c.size)

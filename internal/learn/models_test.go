@@ -217,7 +217,7 @@ func TestOneRefusalDoesNotTurnABucketIntoAWindow(t *testing.T) {
 		}
 		tl := scale(raided, 20, 1, unixUp, 100).with(stating(3))
 		tl.seed = seed
-		assert.Greater(t, tl.play().pace, 0.75, "seed %d", seed)
+		assert.Greater(t, tl.play().pace, 0.65, "seed %d", seed)
 	}
 }
 

@@ -104,7 +104,7 @@ func (t *tracker) checkModels(now, n int64, room, canWait bool) (Hold, bool) {
 			return Hold{}, false
 		case at > now:
 			return t.hold(at, meter.ReasonQuota, true), true
-		case t.models.untried && now < t.models.trialAt+probePatience:
+		case t.models.trials > 0 && now < t.models.trialAt+probePatience:
 			return t.hold(t.models.trialAt+probePatience, meter.ReasonProbe, true), true
 		case t.probes > 0 && now < t.probeAt+probePatience && t.models.probeIsCheap():
 			return t.hold(t.probeAt+probePatience, meter.ReasonProbe, true), true
