@@ -303,24 +303,15 @@ func (g *storeGate) holdFor(now int64, a *share.Answer) meter.Hold {
 	return h
 }
 
-// noteStore keeps what the store has said of the limits, for an outage to start from.
-func (g *storeGate) noteStore(now int64, a *share.Answer) {
-	for i, l := range g.limits {
-		remaining := int64(-1)
-		if i == a.Draw && (a.OK || a.Cause == share.ByLimit) {
-			remaining = a.Remaining
-		}
-		l.NoteStore(now, remaining)
-	}
-}
-
 // holdToShare turns the yes of a store that is down into a refusal if c is beyond
 // this process's share of a limit, and reports whether it did. It comes after the
 // ask, so that a process which has spent its share still finds the store back.
 func (g *storeGate) holdToShare(now int64, c *claim, a *share.Answer, take bool) bool {
 	replicas := int64(a.Replicas)
 	if a.Down == nil {
-		g.noteStore(now, a)
+		for i, l := range g.limits {
+			l.NoteStore(now, a.LeftOf(i)) // for an outage to start from
+		}
 	}
 	if !a.OK || a.Down == nil {
 		return false

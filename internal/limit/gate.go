@@ -85,7 +85,8 @@ func (g *Gate) NextCall(now int64) meter.Hold {
 // Forecast returns when the last of a load is likely to pass a limit with a period.
 func (g *Gate) Forecast(now int64, load meter.Load, p sched.Priority) int64 {
 	kept := g.KeptFrom(p)
-	units := g.Units(load) + g.inFlight + kept
+	others := max(g.fleetSpent(now)-(g.Capacity()-g.Remaining(now)), 0) // processes have spent
+	units := g.Units(load) + max(g.inFlight, others) + kept
 	if short := units - g.Remaining(now); short > 0 && g.Algorithm != meter.TokenBucket {
 		units += kept * ((short - 1) / (g.Capacity() - kept)) // each further window keeps its share too
 	}
@@ -164,5 +165,6 @@ func (g *Gate) Spare(now int64) int64 {
 
 // Rested reports whether forgetting the gate would change no decision from now on.
 func (g *Gate) Rested(now int64) bool {
-	return g.inFlight == 0 && g.Meter.Rested(&g.Rule, now) && (g.fleet == nil || g.fleet.divided.Rested(&g.Rule, now))
+	return g.inFlight == 0 && g.Meter.Rested(&g.Rule, now) &&
+		(g.fleet == nil || g.fleet.divided.Rested(&g.Rule, now) && g.fleetSpent(now) == 0)
 }

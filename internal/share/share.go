@@ -98,6 +98,8 @@ type Answer struct {
 	// least left; Remaining is what it has left. Draw is -1 if there is none.
 	Draw      int
 	Remaining int64
+	// Left may have what each of several draws has left: see LeftOf.
+	Left []int64
 
 	// On a refusal, RetryAfter (positive) is when to ask again. Certain says that
 	// no grant can come sooner; it is false for slots and turns.
@@ -116,6 +118,18 @@ const (
 	// recheck is how soon other processes notice that such a test has succeeded.
 	recheck = time.Minute
 )
+
+// LeftOf returns what a draw has left, or a negative number if the store did not say.
+func (a *Answer) LeftOf(draw int) int64 {
+	switch {
+	case draw < len(a.Left):
+		return a.Left[draw]
+	case draw == a.Draw && (a.OK || a.Cause == ByLimit):
+		return a.Remaining
+	default:
+		return -1
+	}
+}
 
 // ValidFor is how long a refusal stands without the store being asked again.
 func (a *Answer) ValidFor() time.Duration {

@@ -3,6 +3,7 @@ package redisstore
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/throttle/throttle/internal/share"
 )
@@ -26,11 +27,12 @@ func (s *Store) decide(ctx context.Context, c *share.Claim, p plan) (verdict, er
 	}
 	scoped, global := splitClaim(c)
 	first, err := s.ask(ctx, &scoped.Claim, plan{id: p.id})
-	if scoped.locate(&first); err != nil || !first.OK {
+	left := slices.Repeat([]int64{-1}, len(c.Draws))
+	if scoped.locate(&first, left); err != nil || !first.OK {
 		return first, err
 	}
 	second, err := s.ask(ctx, &global.Claim, plan{id: p.id})
-	global.locate(&second)
+	global.locate(&second, left)
 	second.Corrupt = errors.Join(first.Corrupt, second.Corrupt)
 	if err != nil || !second.OK {
 		s.refund(ctx, &scoped.Claim, first.Ticket)
@@ -62,9 +64,12 @@ func splitClaim(c *share.Claim) (scoped, global *step) {
 	return scoped, global
 }
 
-// locate makes v.Draw an index into the whole claim.
-func (s *step) locate(v *verdict) {
-	if v.Draw >= 0 && v.Draw < len(s.indexes) {
+// locate makes v speak of the whole claim, of whose draws left has what is known.
+func (s *step) locate(v *verdict, left []int64) {
+	for i, index := range s.indexes {
+		left[index] = v.LeftOf(i)
+	}
+	if v.Left = left; v.Draw >= 0 && v.Draw < len(s.indexes) {
 		v.Draw = s.indexes[v.Draw]
 	}
 }

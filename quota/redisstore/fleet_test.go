@@ -337,7 +337,9 @@ func TestCorruptValueIsLogged(t *testing.T) {
 		var log logBuffer
 		l := e.process().limiter(quota.FixedWindow(9, long), log.option())
 		require.True(e, l.Allow(secret, 1).OK)
-		require.NoError(e, e.admin().Set(e.Context(), e.keys()[0], "junk", 0).Err())
+		for _, key := range e.keys() { // the limit, and a receipt
+			require.NoError(e, e.admin().Set(e.Context(), key, "junk", 0).Err())
+		}
 		assert.True(e, l.Allow(secret, 1).OK)
 		assert.Equal(e, 1, log.count("corrupt"))
 		assert.Zero(e, log.count(secret))

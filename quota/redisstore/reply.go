@@ -44,8 +44,12 @@ func readBucket(reply any, burst int64) (verdict, bool) {
 func readTake(reply any) (verdict, error) {
 	var v verdict
 	items, _ := reply.([]any)
-	if len(items) < 2 {
+	if len(items) < 3 {
 		return v, errBadReply
+	}
+	if each, ok := items[len(items)-1].([]any); ok {
+		v.Left, _ = integers(each)
+		items = items[:len(items)-1]
 	}
 	v.Ticket, _ = items[0].(string)
 	v.OK, v.Corrupt = v.Ticket != "", readCorrupt(items[1])

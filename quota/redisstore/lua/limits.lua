@@ -268,8 +268,8 @@ local function openLimit(holdID, holdLife)
   -- Ends the call. With UntilReply, this is when its period starts.
   function gate.settle(unsent, mark, age)
     if holds then
-      holds.remove(member)
-      if not unsent then meter.add(rule.units) end
+      -- A hold that is gone was charged: when it lapsed, or by a run whose reply was lost.
+      if holds.remove(member) and not unsent then meter.add(rule.units) end
     elseif unsent then
       meter.refund(rule.units, mark, age)
     end

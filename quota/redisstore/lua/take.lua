@@ -2,7 +2,8 @@
 --
 -- Returns {note, corrupt key, draw, remaining, leased calls} on a grant, and
 -- {'', corrupt key, draw, remaining, cause, wait, certain, route1, route2} on a
--- refusal. The note is what settle.lua needs: see ticket.go.
+-- refusal. The note is what settle.lua needs: see ticket.go. With several limits,
+-- a list of what each has left may follow.
 
 -- See receipt.go.
 local receiptLife = ARGV[#ARGV]
@@ -38,8 +39,9 @@ end
 -- A call that is held as in flight already was granted by an earlier run, whose
 -- reply was lost. Its marks are lost too, so it will get no refund.
 local flight = holdID .. ' ' .. digits(call.units) .. ' ' .. digits(call.output)
-if #filter(limits, function(gate) return gate.holdsCall() end) > 0 then
-  local note = { 'g', digits(clock), holdID, k and k.flights.has(flight) and '1' or '0', '0' }
+local flying = k and k.flights.has(flight)
+if flying or #filter(limits, function(gate) return gate.holdsCall() end) > 0 then
+  local note = { 'g', digits(clock), holdID, flying and '1' or '0', '0' }
   for _ = 1, #limits do table.insert(note, '0') end
   return { table.concat(note, ' '), corrupt, -1, 0, 0 }
 end
@@ -64,6 +66,13 @@ end
 
 local function remaining(gate) return gate.room and max(floor(gate.room()), 0) or 0 end
 
+local function withEachLeft(reply)
+  local each = {}
+  for i, gate in ipairs(limits) do each[i] = remaining(gate) end
+  if #each > 1 then table.insert(reply, each) end
+  return reply
+end
+
 if worst then
   local cause, retry = worst.cause, worst.delay
   if worst.delay > worst.own or worst.probing then cause = BY_TURN end
@@ -78,10 +87,10 @@ if worst then
   end
   save()
   local source = worst.source or noPause()
-  return {
+  return withEachLeft({
     '', corrupt, worst.draw or -1, remaining(worst),
     cause, retry, certain and 1 or 0, source.route1, source.route2,
-  }
+  })
 end
 
 local probe, crowded, tracked, leased, marks = retest == 0 and not peek, false, false, 0, {}
@@ -120,4 +129,4 @@ local text, draw, left = table.concat(note, ' '), least and least.draw or -1, le
 if receiptKey then
   redis.call('SET', receiptKey, table.concat({ digits(draw), digits(left), digits(leased), text }, ' '), 'PX', receiptLife)
 end
-return { text, corrupt, draw, left, leased }
+return withEachLeft({ text, corrupt, draw, left, leased })
