@@ -2,6 +2,7 @@ package throttle
 
 import (
 	"log/slog"
+	"math"
 	"time"
 
 	"github.com/throttle/throttle/internal/learn"
@@ -16,18 +17,24 @@ const calmAfter = 10 * time.Second
 
 // flow is what the log has last said of how a server treats a lane.
 type flow struct {
-	state      flowState
-	troubledAt uint32 // seconds since the transport was made, as it must fit a gate's padding
+	state    flowState
+	relapsed bool   // the trouble came back before the lane had been calm
+	calmAt   uint32 // in seconds since the transport was made, as it must fit a gate's padding
 }
 
+// notYet is calmAt during a hold. Calm counts from the first reply after it.
+const notYet = math.MaxUint32
+
+// flowState is named by the message that announces it.
 type flowState uint8
 
 const (
-	flowing flowState = iota
-	held              // the server has stopped all calls for a time
-	resumed           // a hold has just ended, and the pace may be low for a moment
-	slowed            // calls wait for a rate or a cap that was found from refusals
+	recovered flowState = iota
+	held                // the server has stopped all calls for a time
+	slowed              // calls wait for a rate or a cap that was found from refusals
 )
+
+func (s flowState) String() string { return [...]string{"recovered", "held", "slowed"}[s] }
 
 // flowSigns is how a lane stands after a reply.
 type flowSigns struct {
@@ -35,42 +42,31 @@ type flowSigns struct {
 	slow    bool // a rate or a cap is believed
 	served  bool
 	waits   bool // this call has had to, or others do
+	busy    bool // others wait or are in flight
 }
 
-// next moves on after a reply, and returns the message for a change, if any.
-func (f *flow) next(age time.Duration, s flowSigns) string {
-	calm := age-time.Duration(f.troubledAt)*time.Second >= calmAfter
-	paced, free := s.slow && (s.waits || !s.served), s.served && s.heldFor == 0
-	if s.heldFor > 0 || paced && f.state == slowed {
-		f.touch(age)
-	}
+// next moves on after a reply, and reports whether the state has changed.
+func (f *flow) next(age time.Duration, s flowSigns) bool {
+	was, calm := f.state, age >= time.Duration(f.calmAt)*time.Second
+	paced := s.slow && (s.waits || !s.served)
 	switch {
 	case s.heldFor >= calmAfter, s.heldFor >= time.Duration(sched.LongWait) && !s.slow:
-		return f.become(held, "held")
-	case f.state == held && free && (calm || !s.waits):
-		f.touch(age)
-		return f.become(resumed, "recovered")
-	case paced && f.state == held && s.served, paced && f.state == flowing, paced && f.state == resumed && (calm || !s.served):
-		f.touch(age)
-		return f.become(slowed, "slowed")
-	case f.state == slowed && free && !paced && (calm || !s.slow && !s.waits):
-		return f.become(flowing, "recovered")
-	case f.state == resumed && calm:
-		f.state = flowing
+		f.state = held
+	case paced && (calm || !s.served): // after a hold the pace is low for a moment
+		f.state = slowed
+	case s.served && s.heldFor == 0 && (calm || !s.busy && !f.relapsed && (was == held || !s.slow)):
+		f.state = recovered
 	}
-	return ""
-}
-
-func (f *flow) touch(age time.Duration) {
-	f.troubledAt = uint32(age / time.Second) //nolint:gosec // it lasts 136 years
-}
-
-func (f *flow) become(state flowState, message string) string {
-	if f.state == state {
-		return ""
+	if was == recovered && f.state != recovered {
+		f.relapsed = !calm
 	}
-	f.state = state
-	return message
+	switch {
+	case f.state != recovered && s.heldFor > 0:
+		f.calmAt = notYet
+	case f.state == slowed && paced, f.calmAt == notYet:
+		f.calmAt = uint32((age + calmAfter) / time.Second) //nolint:gosec // it lasts 136 years
+	}
+	return f.state != was
 }
 
 // flowLine returns what the log is to say of an attempt's end: a change in its lane's
@@ -79,14 +75,17 @@ func (c *call) flowLine(now int64, g *learnGate, served bool) (line logLine) {
 	whole, at := c.scope.whole.learned, g.time(now)
 	h := meter.Longer(g.stated(now), whole.stated(now))
 	heldFor := time.Duration(max(h.Until-now, 0))
-	line.message = g.flow.next(time.Duration(now-g.clock.Started()), flowSigns{
+	changed := g.flow.next(time.Duration(now-g.clock.Started()), flowSigns{
 		heldFor: heldFor, served: served, waits: c.Hold().Holds() || c.scope.Len() > 0,
+		busy: c.scope.Len() > 0 || g.Busy(),
 		slow: g.Slowed(at) || whole != nil && whole.Slowed(at),
 	})
-	if line.message == "" && c.refused {
+	switch {
+	case changed:
+		line.message = g.flow.state.String()
+	case c.refused:
 		line.message = "throttled"
-	}
-	if line.message == "" {
+	default:
 		return line
 	}
 	ev := c.event(EventThrottled)

@@ -57,6 +57,30 @@ func TestLogTellsEachChangeOfStateOnce(t *testing.T) {
 		assert.Len(t, log.lines(t, "slowed"), 1, log.text())
 		assert.LessOrEqual(t, len(log.lines(t, "held", "recovered")), 2, log.text())
 	})
+	for name, c := range map[string]struct {
+		server         fakeserver.Limit
+		workers, lines int
+	}{
+		"a backlog of many windows": {fakeserver.FixedWindow(30, time.Minute), 200, 2},
+		"a few workers":             {fakeserver.AnchoredWindow(30, time.Hour), 5, 2},
+		"one worker":                {fakeserver.FixedWindow(6, 3*time.Second), 1, 3},
+	} {
+		runInBubble(t, name, func(t *testing.T) {
+			var log stubLog
+			s := newStub(t, providers.Generic(), stubFake(t, limited(fakeserver.IETF8, c.server)), throttle.WithLogger(log.logger()))
+			s.latency = 50 * time.Millisecond
+			require.Zero(t, s.batch(c.workers, 200, "/"))
+			assert.Len(t, log.lines(t, "held", "slowed", "recovered"), c.lines)
+		})
+	}
+	runInBubble(t, "a short pause", func(t *testing.T) {
+		var log stubLog
+		s := newStub(t, providers.Generic(), stubScript(stubRefusal("3")), throttle.WithLogger(log.logger()))
+		s.latency = 50 * time.Millisecond
+		require.Zero(t, s.crowd(t.Context(), 20, "/")())
+		assert.Len(t, log.lines(t, "held"), 1)
+		assert.Len(t, log.lines(t, "recovered"), 1)
+	})
 	runInBubble(t, "a quota that renews often", func(t *testing.T) {
 		var log stubLog
 		s := newStub(t, providers.Generic(), stubFake(t, limited(fakeserver.XRateLimit, fakeserver.FixedWindow(5, 2*time.Second))), throttle.WithLogger(log.logger()))
