@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -108,6 +109,7 @@ func TestSnapshotForeseesTheDrain(t *testing.T) {
 		"reported window":  {server: limited(fakeserver.XRateLimit, fakeserver.FixedWindow(60, time.Minute)), calls: 700},
 		"reported in full": {server: limited(fakeserver.IETF8, fakeserver.AnchoredWindow(25, 10*time.Minute)), calls: 140},
 		"reported bucket":  {server: limited(fakeserver.FullAgain, fakeserver.TokenBucket(120, time.Minute, 120)), calls: 700},
+		"bucket by model":  {server: limited(fakeserver.XRateLimit, fakeserver.TokenBucket(5, time.Second, 30)), calls: 900, after: 20 * time.Second},
 		"reported log":     {server: limited(fakeserver.XRateLimitEpoch, fakeserver.SlidingLog(30, 20*time.Second)), calls: 500, after: time.Minute},
 		"spread":           {server: limited(fakeserver.XRateLimit, fakeserver.FixedWindow(600, time.Minute)), options: []throttle.Option{throttle.WithSpread()}, calls: 400},
 		"headroom":         {server: limited(fakeserver.XRateLimit, fakeserver.FixedWindow(60, time.Minute)), options: []throttle.Option{throttle.WithHeadroom(0.5)}, calls: 400},
@@ -132,6 +134,31 @@ func TestSnapshotForeseesTheDrain(t *testing.T) {
 			assert.InEpsilon(t, time.Since(at).Seconds(), forecast.Seconds(), 1.0/6, "%v for %v", forecast, time.Since(at))
 		})
 	}
+}
+
+func TestSnapshotForeseesTheDrainOfTokens(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fake, err := fakeserver.New(fakeserver.OpenAI{}, fakeserver.WithLatency(40*time.Millisecond))
+		require.NoError(t, err)
+		transport := newTransport(t, providers.OpenAI(), fake)
+		var calls sync.WaitGroup
+		for i := range 600 {
+			calls.Go(func() {
+				body := fmt.Sprintf(`{"model":"m%d","max_tokens":2000,"messages":[{"role":"user","content":"Hello"}]}`, i%2)
+				resp, err := transport.Client().Post(stubURL+"/v1/chat/completions", "application/json", strings.NewReader(body)) //nolint:noctx // the bubble ends it
+				if assert.NoError(t, err) {
+					assert.NoError(t, resp.Body.Close())
+				}
+			})
+		}
+		rest(3 * time.Second)
+		lanes, at := transport.Snapshot().Lanes, time.Now()
+		calls.Wait()
+		require.Len(t, lanes, 2)
+		for _, lane := range lanes {
+			assert.InEpsilon(t, time.Since(at).Seconds(), lane.DrainIn.Seconds(), 0.1)
+		}
+	})
 }
 
 func TestSnapshotIsBoundedAndBusiestFirst(t *testing.T) {

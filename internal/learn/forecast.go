@@ -7,8 +7,7 @@ import (
 )
 
 // This file says how a quota stands and when its queue will be empty, for people to read.
-// Earliest, by
-// which calls are refused, goes only by what is certain.
+// Earliest, by which calls are refused, goes only by what is certain.
 
 // Forecast returns when the last of a load is likely to leave.
 func (l *Learner) Forecast(now int64, load Load) int64 {
@@ -48,18 +47,30 @@ func (t *tracker) period() int64 {
 	return int64(t.resets.longest)
 }
 
+// steadyRate is the rate of a bucket that the headers describe or the models have found, or 0.
+func (t *tracker) steadyRate(now int64) float64 {
+	if t.modelled() {
+		if _, cautious := t.models.promise(now, 1); cautious == nil || isA[*bucket](cautious) {
+			if b := t.models.bucket; b != nil && b.sooner {
+				return 1 / b.interval
+			}
+		}
+	}
+	return t.rate
+}
+
 func (t *tracker) forecast(now int64, load, flight Load) int64 {
-	units, usable := t.units(load)/t.scale.cushion(t.unit), max(t.size-t.headroom(), 1)
+	units, usable := t.units(load)*t.scale.toAverage(t.unit), max(t.size-t.headroom(), 1)
 	spare, resetAt := t.level(now)-t.headroom()-t.units(flight), t.resetAt
 	if t.renewed(now) {
 		spare, resetAt = usable-t.units(flight), now+t.period()
 	}
-	short := units - spare
+	short, rate := units-spare, t.steadyRate(now)
 	switch {
-	case t.rate > 0 && t.config.Spread:
-		return meter.After(now, units/t.rate)
-	case t.rate > 0:
-		return meter.After(now, max(short, 0)/t.rate)
+	case rate > 0 && t.config.Spread:
+		return meter.After(now, units/rate)
+	case rate > 0:
+		return meter.After(now, max(short, 0)/rate)
 	case short <= 0 && t.config.Spread:
 		return meter.After(now, float64(resetAt-now)*units/spare)
 	case short <= 0:
