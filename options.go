@@ -290,7 +290,8 @@ func WithHeadroom(share float64) Option {
 // WithKeepForHigh keeps a share, from 0 to below 1, of every quota and limit for
 // calls of [PriorityHigh], so that they need not wait behind a batch. Other calls
 // cannot use that share, and one that costs more than the rest of a limit fails. A
-// limit with a [quota.Limit.KeepForHigh] of its own keeps that.
+// limit with a [quota.Limit.KeepForHigh] of its own keeps that. Nothing is kept of a
+// limit with room for one call only, nor of the limiter of [WithRateLimiter].
 func WithKeepForHigh(share float64) Option {
 	return option(func(c *config) error {
 		c.keepForHigh = share
