@@ -126,7 +126,9 @@ func TestTextFromServersStaysText(t *testing.T) {
 
 func TestChartKeepsFiveMinutesWhileNobodyLooks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		h := statuspage.Handler(busy(t, 200, tenAMinute("a")))
+		transport := busy(t, 200, tenAMinute("a"))
+		time.Sleep(2 * time.Second) // so that no sample falls amid a window's calls
+		h := statuspage.Handler(transport)
 		bars := func(series string) int {
 			return strings.Count(regexp.MustCompile(`<svg class="`+series+`".*`).FindString(pageOf(h)), "M")
 		}
