@@ -308,3 +308,41 @@ func TestModelsEndOnceThereHasLongBeenPlenty(t *testing.T) {
 	c.get(left(9, 10, 10*time.Second))
 	assert.Equal(t, "10 until the reset", c.Beliefs(c.now)[0].What)
 }
+
+// A sliding counter has no room at its reset, and its refusal may cost a whole period.
+func TestOnlyTheFirstResetIsWaitedOutByACallsShare(t *testing.T) {
+	for period, grace := range map[time.Duration]time.Duration{time.Minute: 4 * time.Second, 5 * time.Minute: 30 * time.Second} {
+		c := newCaller()
+		spend := func() time.Duration {
+			for n := range int64(60) {
+				c.get(left(59-n, 60, period))
+			}
+			return c.waitFor(oneCall) - period
+		}
+		assert.Equal(t, grace, spend())
+		assert.Less(t, spend(), grace)
+	}
+}
+
+func TestALongWindowWithoutAResetIsTestedBeforeItsEnd(t *testing.T) {
+	c := newCaller()
+	for n := range int64(10) {
+		r := left(9-n, 10, quota.Unknown)
+		r.Readings[0].Window = time.Hour
+		c.get(r)
+	}
+	assert.Equal(t, 6*time.Minute, c.waitFor(oneCall))
+	assert.Equal(t, "its headers state no reset", c.Beliefs(c.now)[0].Why)
+}
+
+func TestAnExactResetNeedsNoModel(t *testing.T) {
+	c := newCaller()
+	for range 4 {
+		for n := range int64(10) {
+			c.waitFor(oneCall)
+			c.get(left(9-n, 10, 10*time.Second-time.Duration(n)*ms))
+			c.sleep(ms)
+		}
+	}
+	assert.Equal(t, "10 until the reset", c.Beliefs(c.now)[0].What)
+}
