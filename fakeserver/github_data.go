@@ -55,10 +55,8 @@ func githubPage(h http.Header, req *http.Request, items []string) []string {
 	last := (len(items) + size - 1) / size
 
 	u := *req.URL
-	if u.Host == "" { // it came over a connection
-		if u.Scheme, u.Host = "http", req.Host; req.TLS != nil {
-			u.Scheme = "https"
-		}
+	if u.Scheme, u.Host = "http", req.Host; req.TLS != nil {
+		u.Scheme = "https"
 	}
 	var links []string
 	link := func(rel string, page int) {

@@ -3,6 +3,7 @@ package fakeserver
 import (
 	"bytes"
 	"cmp"
+	"crypto/tls"
 	"io"
 	"net/http/httptest"
 )
@@ -26,6 +27,9 @@ func (s *Server) content(c *call) reply {
 	// In memory the request is a client's, which lacks what a server fills in.
 	req := c.Clone(c.Context())
 	req.Host, req.RequestURI = cmp.Or(req.Host, req.URL.Host), req.URL.RequestURI()
+	if req.TLS == nil && req.URL.Scheme == "https" {
+		req.TLS = &tls.ConnectionState{HandshakeComplete: true, ServerName: req.URL.Hostname()}
+	}
 	req.URL.Scheme, req.URL.Host, req.URL.User = "", "", nil
 	req.RemoteAddr = cmp.Or(req.RemoteAddr, httptest.DefaultRemoteAddr+":1234")
 	req.Body = io.NopCloser(io.MultiReader(bytes.NewReader(c.body), bytes.NewReader(c.tail)))
