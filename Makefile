@@ -2,7 +2,7 @@ MODULES := . examples/sdk internal/bench
 GOLANGCI_LINT ?= golangci-lint
 TESTFLAGS ?=
 
-.PHONY: test vet lint browser scoreboard loopback scoreboard-page loopback-servers
+.PHONY: test vet lint browser scoreboard loopback scoreboard-page loopback-servers proxy-clients proxy-bench
 
 # Every module's tests. Needs only Go.
 test:
@@ -39,3 +39,16 @@ scoreboard-page: loopback-servers
 
 loopback-servers:
 	.ci/install nginx traefik express
+
+COMMAND_TEST = cd internal/bench && PATH="$(CURDIR)/.tools/bin:$$PATH" go test -timeout 30m -command
+
+# Drives the built command with curl and the Node SDKs of OpenAI, Anthropic, Stripe and GitHub, against fakes.
+proxy-clients:
+	.ci/install sdks curl
+	$(COMMAND_TEST) -run TestClients -v $(TESTFLAGS)
+
+# Measures it beside httputil.ReverseProxy and nginx, and with 10,000 waiting callers. Needs Linux.
+# TESTFLAGS=-write rewrites the figures of docs/proxy.md. With -short the run is small, and only a lost call fails.
+proxy-bench:
+	.ci/install nginx
+	$(COMMAND_TEST) -run TestCommand -v $(TESTFLAGS)

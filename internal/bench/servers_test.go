@@ -75,7 +75,13 @@ func (p *program) start(t *testing.T, backend string, routes []route) string {
 	}{port, backend, routes, os.Geteuid() == 0}))
 	require.NoError(t, os.WriteFile(config, []byte(text.String()), 0o600))
 
-	args := p.command(config, port)
+	url := fmt.Sprintf("http://127.0.0.1:%d", port)
+	startServer(t, url+"/ready", p.command(config, port)...)
+	return url
+}
+
+// startServer runs a command until the test ends, and returns once the URL answers.
+func startServer(t *testing.T, ready string, args ...string) (pid int) {
 	_, err := exec.LookPath(args[0])
 	require.NoError(t, err, "make loopback installs it")
 	cmd := exec.Command("sh", append([]string{"-c", untilStdinCloses, "sh"}, args...)...)
@@ -97,8 +103,7 @@ func (p *program) start(t *testing.T, backend string, routes []route) string {
 		}
 	})
 
-	url := fmt.Sprintf("http://127.0.0.1:%d", port)
-	for timeout := time.After(2 * time.Minute); !answers(url + "/ready"); {
+	for timeout := time.After(2 * time.Minute); !answers(ready); {
 		select {
 		case <-exited:
 			t.Fatalf("%s exited", args[0])
@@ -107,7 +112,7 @@ func (p *program) start(t *testing.T, backend string, routes []route) string {
 		case <-time.After(50 * time.Millisecond):
 		}
 	}
-	return url
+	return cmd.Process.Pid
 }
 
 func answers(url string) bool {

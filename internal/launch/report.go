@@ -40,15 +40,16 @@ func (r *report) printf(format string, args ...any) {
 	fmt.Fprintf(r.out, "throttle: "+format+"\n", args...)
 }
 
-// observe tells of a long wait as it begins, or afterwards if nobody could foresee it.
+// observe tells of a standstill or a delay before a retry as it begins, and of any other
+// long wait afterwards: the estimate for a place in a moving queue can be far off.
 func (r *report) observe(upstream string, ev throttle.Event) {
 	if ev.Wait < longWait {
 		return
 	}
 	verb, ends := "waiting", time.Now().Add(ev.Wait)
-	switch ev.Kind {
-	case throttle.EventQueued, throttle.EventStalled:
-	case throttle.EventWaited:
+	switch {
+	case ev.Kind == throttle.EventStalled, ev.Kind == throttle.EventQueued && ev.Reason == throttle.ReasonBackoff:
+	case ev.Kind == throttle.EventWaited:
 		verb, ends = "waited", time.Now()
 	default:
 		return

@@ -18,10 +18,11 @@ func TestEachLongWaitIsToldOnce(t *testing.T) {
 		observe := func(kind throttle.EventKind, wait time.Duration) {
 			r.observe("api", throttle.Event{Kind: kind, Wait: wait, Reason: throttle.ReasonQuota})
 		}
-		observe(throttle.EventQueued, time.Second)
+		observe(throttle.EventStalled, time.Second)
+		observe(throttle.EventQueued, time.Hour)
 		observe(throttle.EventRefused, time.Hour)
 		for range 100 {
-			observe(throttle.EventQueued, time.Minute)
+			observe(throttle.EventStalled, time.Minute)
 		}
 		time.Sleep(time.Minute)
 		observe(throttle.EventWaited, time.Minute)

@@ -3,17 +3,13 @@ package proxy
 import (
 	"cmp"
 	"context"
+	"io"
 	"log/slog"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
 	"sync"
-	"time"
 )
-
-// flushInterval is how long part of a reply with a stated length may lie in a buffer.
-// ReverseProxy flushes all other replies at once.
-const flushInterval = 50 * time.Millisecond
 
 // call is one caller's request on its way through the proxy.
 type call struct {
@@ -72,12 +68,11 @@ func originOf(r *http.Request) string {
 
 func (p *Proxy) newReverseProxy() httputil.ReverseProxy {
 	return httputil.ReverseProxy{
-		Rewrite:       rewrite,
-		Transport:     roundTripFunc(p.send),
-		ErrorHandler:  p.fail,
-		FlushInterval: flushInterval,
-		BufferPool:    new(bufferPool),
-		ErrorLog:      slog.NewLogLogger(p.options.Logger.Handler(), slog.LevelWarn),
+		Rewrite:      rewrite,
+		Transport:    roundTripFunc(p.send),
+		ErrorHandler: p.fail,
+		BufferPool:   new(bufferPool),
+		ErrorLog:     slog.NewLogLogger(p.options.Logger.Handler(), slog.LevelWarn),
 	}
 }
 
@@ -114,7 +109,26 @@ func (p *Proxy) send(r *http.Request) (*http.Response, error) {
 	if _, ok := resp.Header["Content-Type"]; !ok {
 		c.w.Header()["Content-Type"] = nil // or net/http would guess one
 	}
+	if resp.ContentLength > 0 { // ReverseProxy flushes only replies of unknown length
+		resp.Body = &flushingBody{ReadCloser: resp.Body, w: c.w}
+	}
 	return resp, nil
+}
+
+// flushingBody sends the caller what was read of a reply before it waits for more.
+// Unlike ReverseProxy's FlushInterval, it costs a reply that comes whole no timer.
+type flushingBody struct {
+	io.ReadCloser
+	w     http.ResponseWriter
+	begun bool
+}
+
+func (b *flushingBody) Read(p []byte) (int, error) {
+	if b.begun {
+		_ = http.NewResponseController(b.w).Flush() // if the caller has gone, the next write says so
+	}
+	b.begun = true
+	return b.ReadCloser.Read(p)
 }
 
 // NewBase returns the pool of connections to upstreams.

@@ -57,13 +57,10 @@ func TestOnlyEncodingsThatProvidersReadAreOffered(t *testing.T) {
 }
 
 func TestAStreamIsFlushedAsItComes(t *testing.T) {
-	for name, c := range map[string]struct {
-		header, value string
-		late          time.Duration
-	}{
-		"events":          {"Content-Type", "text/event-stream", 0},
-		"lines of JSON":   {"Content-Type", "application/x-ndjson", 0},
-		"a stated length": {"Content-Length", "6", 50 * time.Millisecond},
+	for name, c := range map[string]struct{ header, value string }{
+		"events":          {"Content-Type", "text/event-stream"},
+		"lines of JSON":   {"Content-Type", "application/x-ndjson"},
+		"a stated length": {"Content-Length", "6"},
 	} {
 		for _, cache := range []string{"", "cache: {size: 1MiB}\n"} {
 			bubble(t, name+" "+cache, func(t *testing.T) {
@@ -80,7 +77,7 @@ func TestAStreamIsFlushedAsItComes(t *testing.T) {
 				require.NoError(t, err)
 				lines, n := bufio.NewScanner(resp.Body), 0
 				for ; lines.Scan(); n++ {
-					assert.WithinDuration(t, began.Add(time.Duration(n)*time.Hour), time.Now(), c.late)
+					assert.Equal(t, time.Duration(n)*time.Hour, time.Since(began))
 				}
 				assert.Equal(t, 3, n)
 				time.Sleep(time.Hour)

@@ -9,6 +9,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	otelprom "go.opentelemetry.io/otel/exporters/prometheus"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/exemplar"
 
 	"github.com/throttle/throttle"
 	"github.com/throttle/throttle/otelthrottle"
@@ -35,7 +36,7 @@ func newMetrics(p *Proxy) (*metrics, error) {
 		func() float64 { return float64(p.buffered.Load()) })
 	return &metrics{
 		registry: registry,
-		meters:   sdkmetric.NewMeterProvider(sdkmetric.WithReader(exporter)),
+		meters:   sdkmetric.NewMeterProvider(sdkmetric.WithReader(exporter), sdkmetric.WithExemplarFilter(exemplar.AlwaysOffFilter)),
 		refusals: own.NewCounterVec(prometheus.CounterOpts{
 			Name: "throttle_proxy_errors_total", Help: "Replies that the proxy gave in place of an upstream's, by their Throttle-Error.",
 		}, []string{"code"}),
