@@ -54,6 +54,13 @@ func TestVersion1KeepsItsMeaning(t *testing.T) {
 	assert.Equal(t, "[exports: 5/m]", fmt.Sprint(c.Upstreams["acme"].API.Limits))
 }
 
+func TestTheManualsExampleIsValid(t *testing.T) {
+	page, err := os.ReadFile("../../docs/proxy.md")
+	require.NoError(t, err)
+	c, err := Parse("proxy.md", []byte(strings.Split(strings.Split(string(page), "```yaml")[1], "```")[0]))
+	assert.Equal(t, "https://example.myshopify.com shopify []", upstreams(t, c, err)["shop"])
+}
+
 func TestWithoutAFileThePresetsAreServedOnLoopback(t *testing.T) {
 	c, err := Load("")
 	all := upstreams(t, c, err)
