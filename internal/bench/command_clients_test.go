@@ -44,7 +44,9 @@ func runClient(t *testing.T, env []string, args ...string) (output string) {
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	cmd.Env, cmd.WaitDelay = append([]string{"PATH=" + os.Getenv("PATH")}, env...), time.Second
 	text, err := cmd.CombinedOutput()
-	assert.NoError(t, err, "%s", text)
+	if err != nil {
+		t.Errorf("%s: %v\n%s", args[0], err, text) // not Fatal, since clients run on other goroutines
+	}
 	return string(text)
 }
 

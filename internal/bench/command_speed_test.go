@@ -136,10 +136,11 @@ func TestCommandSpeed(t *testing.T) {
 		for _, h := range hops {
 			latency, latencyText := ratio(h.micros, hops[0].micros)
 			throughput, throughputText := ratio(h.perSecond, hops[0].perSecond)
-			if h.name == ours {
+			switch h.name {
+			case ours:
 				latencyText += ", " + verdict(latency <= mostLatency)
 				throughputText += ", " + verdict(throughput >= leastThroughput)
-			} else if h.name == hops[0].name {
+			case hops[0].name:
 				latencyText, throughputText = "1", "1"
 			}
 			results.row(call.name, h.name, fmt.Sprintf("%.0f µs", median(h.micros)), latencyText, grouped(int(median(h.perSecond))), throughputText)

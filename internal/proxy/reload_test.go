@@ -68,6 +68,21 @@ func TestAReloadMovesWaiters(t *testing.T) {
 	})
 }
 
+func TestASettingThatATransportKeepsForLifeBringsANewQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, api, nil)
+		r.get("/api")
+		r.admin(http.MethodPost, "/pause?upstream=api")
+		old := r.startGet("/api")
+		r.reload(api + "    global_limits: 3/h\n")
+		assert.Contains(t, r.logged(), "needs a new queue")
+		assert.Zero(t, r.room(), "it is still paused")
+		r.admin(http.MethodPost, "/resume?upstream=api")
+		assert.Equal(t, http.StatusOK, (<-old).status)
+		assert.Equal(t, 3, r.room())
+	})
+}
+
 func TestWaitersOutliveTheirUpstream(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, api+"    limits: 1/h\n", nil)
