@@ -289,7 +289,8 @@ func (w *connWatch) neverLeft(err error) bool {
 	return w.asked.Load() || ok && (op.Op == "dial" || op.Op == "proxyconnect")
 }
 
-// ending says how the attempt's claim is to be released.
+// ending says how the attempt's claim is to be released. It needs the lock, under
+// which SetLimits changes a gate's limit.
 func (c *call) ending() sched.Ending {
 	switch {
 	case c.neverLeft:

@@ -15,9 +15,10 @@ import (
 
 // learn hands the end of an attempt to the learners and releases its claim.
 func (c *call) learn() {
-	s, how, reply := c.scope, c.ending(), c.lesson()
+	s, reply := c.scope, c.lesson()
 	var (
 		g       = c.lane.quota
+		how     sched.Ending
 		change  learn.Change
 		regroup bool
 		shared  *sharedGrant
@@ -26,7 +27,7 @@ func (c *call) learn() {
 	)
 	logs := c.transport.log.enabled(c.ctx, slog.LevelInfo)
 	c.locked(func(now int64) {
-		if how != sched.Unused {
+		if how = c.ending(); how != sched.Unused {
 			g, change, regroup = c.teach(now, &reply)
 		}
 		refunded, names := c.refundedLimits(&reply)
