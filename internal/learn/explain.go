@@ -197,7 +197,7 @@ func (x *explanations) pause(f *refusal, served bool) time.Duration {
 		first = max(gap*3/2, min(x.refusalTime, firstPause))
 	}
 	// A burst like the last is followed by a dry time like the last.
-	if float64(e.first.calls-b.dry.calls) <= 2*b.burst.calls {
+	if !b.history.told && float64(e.first.calls-b.dry.calls) <= 2*b.burst.calls {
 		first = max(first, min(b.history.lastDry/3, longestPause))
 	}
 	return e.nextPause(f.now, max(first, strayPause), gap/2)

@@ -56,6 +56,7 @@ type rateHistory struct {
 	outage  bool    // it follows one long dry time, which may have been an outage
 	window  bool    // the server stays dry for longer than a bucket would
 	lastDry int64   // how long it last did
+	told    bool    // and it named that wait, so a refusal that names none is of another kind
 	peak    float64 // the best rate of late
 	misses  int     // refusals in a row at the base
 
@@ -114,6 +115,7 @@ func guessRate(e *episode, refusalTime int64, next mark) rate {
 	r.burst.least = r.burst.calls * min(0.25, seconds(refusalTime)/max(r.burst.seconds, 1e-9))
 	h := &r.history
 	h.rough, h.window, h.lastDry = true, e.tries > 0 || e.rounded(), dry.at-e.first.at
+	h.told = e.floor > 0
 	h.outage = h.lastDry > longDry && (e.floor == 0 || e.floor > longestTrial)
 
 	end := dry
@@ -184,7 +186,7 @@ func (r rate) after(e *episode, next mark) rate {
 		m.dry = e.pause // for all we know, it was dry for as long as we paused
 	}
 	surprise := m.dry > max(longDry, 4*h.lastDry) && (m.likely < r.base/deepestFall || m.dry > briskPause)
-	h.outage, h.lastDry = surprise, m.dry
+	h.outage, h.lastDry, h.told = surprise, m.dry, e.floor > 0
 	h.spell.add(m, e.refusals)
 	if surprise { // one long dry time may have been an outage; a second is a limit
 		r.stayUntil, r.step, h.rough = 0, roughStep, true

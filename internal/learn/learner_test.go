@@ -203,3 +203,18 @@ func TestACallThatTestsALongWaitShowsNoRate(t *testing.T) {
 		assert.Less(t, c.waitFor(oneCall), time.Millisecond)
 	}
 }
+
+func TestALongStatedWaitDoesNotLengthenALaterBarePause(t *testing.T) {
+	c := newCaller()
+	for _, refusal := range []learn.Reply{toldToWait(20 * time.Minute), toldToWait(0)} {
+		for range 10 {
+			c.waitFor(oneCall)
+			c.get(letThrough)
+		}
+		for range 2 { // one may be chance
+			c.waitFor(oneCall)
+			c.get(refusal)
+		}
+	}
+	assert.Less(t, c.waitFor(oneCall), 5*time.Second)
+}

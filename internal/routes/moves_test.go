@@ -180,3 +180,11 @@ func TestEndlessRoutesAreForgotten(t *testing.T) {
 	}
 	assert.True(t, l.together("/users", "/search"))
 }
+
+func TestATesterThatIsToldAFarLongerWaitKeepsItToItself(t *testing.T) {
+	l := newTimeline()
+	l.call("/a", left(0, 30, learn.Accepted))
+	l.call("/export", refusal(30*time.Minute))
+	assert.Equal(t, 10*time.Minute, l.held("/a"))
+	assert.Equal(t, 30*time.Minute, l.held("/export"))
+}

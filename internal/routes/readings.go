@@ -125,6 +125,9 @@ func (t *Table) endTrial(now int64, origin *Group, p Path, r *route, reply *lear
 	origin.trial, r.compared = nil, true
 	reports := len(reply.Readings) > 0
 	unlike := reports && origin.Compare(now, learn.Snapshot{}, 0, reply.Readings) == learn.Unlike
+	if !reports && reply.Wait > 0 && !likeWait(now, until+margin, now+int64(reply.Wait)) {
+		return // a far longer wait is the route's own
+	}
 	if passed := reply.Outcome == learn.Accepted && now < until-margin/2; !passed && !unlike {
 		origin.sharing.note(now, &origin.stop, p, true)
 		r.confirmed = reports
