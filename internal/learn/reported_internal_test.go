@@ -1,6 +1,7 @@
 package learn
 
 import (
+	"strconv"
 	"testing"
 	"time"
 	"unsafe"
@@ -33,6 +34,19 @@ func TestAQuotaWithPlentyLeftIsCheap(t *testing.T) {
 	assert.Zero(t, cap(l.trackers[0].lows))
 	assert.Zero(t, testing.AllocsPerRun(1000, call))
 	assert.Nil(t, l.trackers[0].models)
+}
+
+func TestWhatIsKeptOfRepliesIsBounded(t *testing.T) {
+	l, calls, readings := &reported{config: &Config{}}, newLedger(span{}, 0, 0), lows{}
+	for i := range uint64(1000) {
+		l.tracker(&quota.Reading{Name: strconv.FormatUint(i, 10)})
+		calls.start(Ticket{seq: i + 1}, 10)
+		readings.lowest(low{seq: i + 1, remaining: float64(i)}, 0, false)
+	}
+	assert.Len(t, l.trackers, maxTrackers)
+	assert.Len(t, readings, maxLows)
+	assert.Len(t, calls.entries, maxEntries)
+	assert.EqualValues(t, 1000, calls.inFlightBy(farAhead), "merged entries keep their calls")
 }
 
 func BenchmarkPlentyLeft(b *testing.B) {
