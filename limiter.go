@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/throttle/throttle/internal/label"
 	"github.com/throttle/throttle/internal/limit"
 	"github.com/throttle/throttle/internal/meter"
 	"github.com/throttle/throttle/internal/sched"
@@ -41,7 +42,7 @@ func NewLimiter(options ...LimiterOption) (*Limiter, error) {
 	if len(c.limits)+len(c.global) == 0 {
 		return nil, errors.New("throttle: NewLimiter needs a limit: use WithLimits or WithGlobalLimits")
 	}
-	c.label = fingerprint
+	c.label = label.Fingerprint
 	l := new(Limiter)
 	l.start(c)
 	for i := range l.tables {

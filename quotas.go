@@ -3,6 +3,7 @@ package throttle
 import (
 	"strings"
 
+	"github.com/throttle/throttle/internal/label"
 	"github.com/throttle/throttle/internal/learn"
 	"github.com/throttle/throttle/internal/routes"
 )
@@ -10,6 +11,9 @@ import (
 // This file says which of a scope's quotas a call spends. A provider with routes
 // names the quota, and a reply may correct that. For any other, package routes
 // finds it out.
+
+// defaultName stands for a quota or lane that nobody has named.
+const defaultName = "default"
 
 // maxAliases bounds the endpoints whose quota replies have corrected.
 const maxAliases = 4096
@@ -47,7 +51,7 @@ func (s *scope) namedQuota(name, key string) *learnGate {
 	g := s.quotas.Get(quotaID{name: name, key: key})
 	if g == nil {
 		id := quotaID{name: strings.Clone(name), key: strings.Clone(key)}
-		g = &learnGate{Learner: new(learn.New(&s.api.learning)), clock: &s.transport.clock, id: id, title: printable(name)}
+		g = &learnGate{Learner: new(learn.New(&s.api.learning)), clock: &s.transport.clock, id: id, title: label.ASCII(name)}
 		s.quotas.Put(id, g)
 	}
 	return g

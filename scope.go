@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/throttle/throttle/etag"
+	"github.com/throttle/throttle/internal/label"
 	"github.com/throttle/throttle/internal/learn"
 	"github.com/throttle/throttle/internal/limit"
 	"github.com/throttle/throttle/internal/meter"
@@ -145,9 +146,9 @@ func (t *Transport) newScope(sh *engineShard, a *api, id providers.Scope, name s
 	if id.Account != "" {
 		secret += "\x00" + id.Account
 	}
-	s.provider, s.name = a.Name, printable(id.Host)
-	if name = readable(name); name == "" && secret != "" {
-		name = fingerprint(secret)
+	s.provider, s.name = a.Name, label.ASCII(id.Host)
+	if name = label.Printable(name); name == "" && secret != "" {
+		name = label.Fingerprint(secret)
 	}
 	if name != "" {
 		s.name = strings.TrimPrefix(s.name+"/"+name, "/")
