@@ -44,14 +44,14 @@ func forBoth(t *testing.T, maxBytes int64, test func(*testing.T, *etag.Cache)) {
 }
 
 func TestValuesAreReplacedAndDeleted(t *testing.T) {
-	forBoth(t, 10_000, func(t *testing.T, c *etag.Cache) {
+	forBoth(t, 40_000, func(t *testing.T, c *etag.Cache) {
 		assert.Nil(t, get(t, c, 1))
-		require.NoError(t, c.Put(key(2), value(2, 1000)))
+		require.NoError(t, c.Put(key(2), value(2, 4000)))
 		for n := range 100 {
-			require.NoError(t, c.Put(key(1), value(n, 1000)))
+			require.NoError(t, c.Put(key(1), value(n, 4000)))
 		}
-		assert.Equal(t, value(99, 1000), get(t, c, 1))
-		assert.Equal(t, value(2, 1000), get(t, c, 2), "a replaced value gives its room back")
+		assert.Equal(t, value(99, 4000), get(t, c, 1))
+		assert.Equal(t, value(2, 4000), get(t, c, 2), "a replaced value gives its room back")
 
 		require.NoError(t, c.Delete(key(1)))
 		require.NoError(t, c.Delete(key(1)))
@@ -60,9 +60,9 @@ func TestValuesAreReplacedAndDeleted(t *testing.T) {
 }
 
 func TestWhatWasUsedLongestAgoGoesFirst(t *testing.T) {
-	forBoth(t, 20_000, func(t *testing.T, c *etag.Cache) {
+	forBoth(t, 80_000, func(t *testing.T, c *etag.Cache) {
 		for n := range 100 {
-			require.NoError(t, c.Put(key(n), value(n, 1000)))
+			require.NoError(t, c.Put(key(n), value(n, 4000)))
 			time.Sleep(time.Second)
 			require.NotNil(t, get(t, c, 0))
 			time.Sleep(time.Second)
@@ -71,16 +71,16 @@ func TestWhatWasUsedLongestAgoGoesFirst(t *testing.T) {
 			assert.Nil(t, get(t, c, n), "value %d", n)
 		}
 		for n := 88; n < 100; n++ {
-			assert.Equal(t, value(n, 1000), get(t, c, n))
+			assert.Equal(t, value(n, 4000), get(t, c, n))
 		}
 	})
 }
 
 func TestAValueAboveHalfTheBoundIsNotKept(t *testing.T) {
-	forBoth(t, 10_000, func(t *testing.T, c *etag.Cache) {
-		require.NoError(t, c.Put(key(1), value(1, 5000)))
-		assert.Len(t, get(t, c, 1), 5000)
-		require.NoError(t, c.Put(key(1), value(1, 5001)))
+	forBoth(t, 40_000, func(t *testing.T, c *etag.Cache) {
+		require.NoError(t, c.Put(key(1), value(1, 20_000)))
+		assert.Len(t, get(t, c, 1), 20_000)
+		require.NoError(t, c.Put(key(1), value(1, 20_001)))
 		assert.Nil(t, get(t, c, 1), "nor is the value that it replaces")
 	})
 }

@@ -18,12 +18,13 @@ import (
 // formats can thus share a path. docs/cache.md describes it.
 const format = "throttle-etag-1"
 
-// Dir returns a cache whose files take at most maxBytes. They are in a subdirectory
-// of path that only the user can read; both are made if need be. Nothing else under
-// path is touched.
+// Dir returns a cache whose files take at most maxBytes, each counted in whole blocks
+// of 4 KiB. They are in a subdirectory of path that only the user can read; both are
+// made if need be. Nothing else under path is touched.
 //
 // The cache survives a crash at any moment. Two processes may use it at once within
-// the bound, and each further one may exceed it by a sixteenth for a while.
+// the bound, apart from files that are being written. Each further one may exceed it
+// by a sixteenth for a while.
 func Dir(path string, maxBytes int64) (*Cache, error) {
 	switch {
 	case path == "":
@@ -93,7 +94,13 @@ func readAtMost(name string, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	defer f.Close() //nolint:errcheck // it was only read
-	return io.ReadAll(io.LimitReader(f, limit))
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	data := make([]byte, min(info.Size(), limit))
+	_, err = io.ReadFull(f, data)
+	return data, err
 }
 
 func markUsed(name string) {
@@ -116,23 +123,25 @@ func (d *dir) put(key Key, value []byte) error {
 // write renames a whole file into place, so that no reader sees a part. It does not
 // sync: what a power cut leaves of a file fails the checksum, and is a miss.
 func (d *dir) write(key Key, value []byte) error {
-	if err := d.makeRoom(int64(firstLineSize + len(value))); err != nil {
+	if err := d.makeRoom(onDisk(int64(firstLineSize + len(value)))); err != nil {
 		return err
 	}
 	f, err := os.CreateTemp(d.path, partialPrefix)
 	if err != nil {
 		return err
 	}
-	content := io.MultiReader(bytes.NewReader(firstLine(key, value)), bytes.NewReader(value))
-	_, err = io.Copy(f, content)
+	if _, err = f.Write(firstLine(key, value)); err == nil {
+		_, err = f.Write(value)
+	}
 	if err = errors.Join(err, f.Close()); err == nil {
 		markUsed(f.Name())
 		err = os.Rename(f.Name(), d.file(key))
 	}
 	if err != nil {
 		_ = os.Remove(f.Name()) // or else a later trim does
+		return err
 	}
-	return err
+	return d.makeRoom(0)
 }
 
 func (d *dir) delete(key Key) error {

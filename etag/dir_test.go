@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"sync"
 	"testing"
 	"time"
 
@@ -23,6 +24,7 @@ func fileOf(path string, n int) string {
 	return filepath.Join(path, subdir, hex.EncodeToString(k[:]))
 }
 
+// bytesIn counts whole blocks, as a disk does.
 func bytesIn(t *testing.T, path string) (total int64) {
 	t.Helper()
 	entries, err := os.ReadDir(filepath.Join(path, subdir))
@@ -30,7 +32,7 @@ func bytesIn(t *testing.T, path string) (total int64) {
 	for _, e := range entries {
 		info, err := e.Info()
 		require.NoError(t, err)
-		total += info.Size()
+		total += (info.Size() + 4095) / 4096 * 4096
 	}
 	return total
 }
@@ -51,9 +53,9 @@ func TestDirIsPrivate(t *testing.T) {
 		t.Skip("no permission bits")
 	}
 	path := filepath.Join(t.TempDir(), "new", "cache")
-	require.NoError(t, openDir(t, path, 1000).Put(key(1), value(1, 10)))
+	require.NoError(t, openDir(t, path, 1<<20).Put(key(1), value(1, 10)))
 	require.NoError(t, os.Chmod(filepath.Join(path, subdir), 0o755))
-	openDir(t, path, 1000)
+	openDir(t, path, 1<<20)
 	for name, want := range map[string]fs.FileMode{path: 0o700, filepath.Join(path, subdir): 0o700, fileOf(path, 1): 0o600} {
 		info, err := os.Stat(name)
 		require.NoError(t, err)
@@ -102,8 +104,8 @@ func TestOpeningTrimsOnlyItsOwnFiles(t *testing.T) {
 	assert.NoFileExists(t, abandoned)
 	assert.FileExists(t, fresh, "another process may be writing it")
 
-	openDir(t, path, 10_000)
-	assert.InDelta(t, 8500, bytesIn(t, path), 1500)
+	openDir(t, path, 100_000)
+	assert.InDelta(t, 85_000, bytesIn(t, path), 15_000)
 	assert.FileExists(t, notes)
 }
 
@@ -117,15 +119,30 @@ func TestDirComesBackAfterItIsRemoved(t *testing.T) {
 }
 
 func TestTwoUsersOfADirStayWithinTheBound(t *testing.T) {
-	const bound = 100_000
+	const bound = 400_000
 	path := t.TempDir()
 	caches := []*etag.Cache{openDir(t, path, bound), openDir(t, path, bound)}
 	for n := range 400 {
-		require.NoError(t, caches[n/3%2].Put(key(n), value(n, 1+n*n%3000)))
+		require.NoError(t, caches[n/3%2].Put(key(n), value(n, 1+n*n%12_000)))
 		require.LessOrEqual(t, bytesIn(t, path), int64(bound))
 	}
 	assert.Greater(t, bytesIn(t, path), int64(bound*3/4))
 	hammer(t, caches...)
+}
+
+func TestTwoUsersThatWriteLargeValuesAtOnceEndWithinTheBound(t *testing.T) {
+	const bound = 4 << 20
+	path := t.TempDir()
+	caches := []*etag.Cache{openDir(t, path, bound), openDir(t, path, bound)}
+	for n := range 30 {
+		var wg sync.WaitGroup
+		for i, c := range caches {
+			v := value(n, bound*2/5)
+			wg.Go(func() { assert.NoError(t, c.Put(key(2*n+i), v)) })
+		}
+		wg.Wait()
+		require.LessOrEqual(t, bytesIn(t, path), int64(bound))
+	}
 }
 
 func TestDirSurvivesAWriterThatIsKilled(t *testing.T) {

@@ -14,14 +14,22 @@ const (
 	partialPrefix = "partial-"
 	// abandonedAfter is when such a file is taken to be left from a crash.
 	abandonedAfter = time.Hour
+	// blockSize is the usual unit in which a disk gives out room.
+	blockSize = 4096
 )
+
+// onDisk is the room that a file takes. By their lengths alone, small replies would
+// fill many times the bound.
+func onDisk(size int64) int64 { return max((size+blockSize-1)/blockSize, 1) * blockSize }
 
 // allowance is what a process may write before it looks at the directory again.
 // Processes share no count and no lock. Instead each trim leaves room for two
 // allowances, its own and another's.
 func (d *dir) allowance() int64 { return d.maxBytes / 16 }
 
-// makeRoom counts a file that is about to be written.
+// makeRoom counts a file that is about to be written. Called with 0 afterwards, it
+// trims again after one that is larger than the allowance, since another process may
+// have made the same room for its own.
 func (d *dir) makeRoom(size int64) error {
 	if d.written += size; d.written <= d.allowance() {
 		return nil
@@ -41,7 +49,7 @@ func (d *dir) trim(size int64) error {
 	for _, f := range files {
 		abandoned := strings.HasPrefix(f.Name(), partialPrefix) && time.Since(f.ModTime()) > abandonedAfter
 		if !abandoned {
-			room -= f.Size()
+			room -= onDisk(f.Size())
 		}
 		if abandoned || room < 0 {
 			if err := remove(filepath.Join(d.path, f.Name())); err != nil {
@@ -49,7 +57,7 @@ func (d *dir) trim(size int64) error {
 			}
 		}
 	}
-	d.written = 0
+	d.written = size
 	return nil
 }
 
