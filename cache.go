@@ -6,15 +6,21 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/throttle/throttle/etag"
+	"github.com/throttle/throttle/internal/learn"
+	"github.com/throttle/throttle/internal/limit"
 	"github.com/throttle/throttle/internal/revalidate"
+	"github.com/throttle/throttle/internal/sched"
 	"github.com/throttle/throttle/internal/spool"
 	"github.com/throttle/throttle/providers"
+	"github.com/throttle/throttle/quota"
 )
 
 // WithCache keeps replies that have an ETag or a Last-Modified, and makes later GETs
@@ -24,6 +30,9 @@ import (
 // Identical GETs of one scope that wait together leave as one request, at the highest
 // priority among them, and each caller gets a reply of its own. None joins a request
 // that has been sent. Each keeps its own context and maximum wait.
+//
+// The cache cannot see a credential that the base transport adds. If that differs from
+// call to call, tell the callers apart with [WithScope], or they may get each other's replies.
 //
 // A request with a condition, range or no-store of its own passes untouched, and so
 // does a stream. A body above 8 MiB is neither kept nor shared. A cache that fails
@@ -93,4 +102,38 @@ func (c *call) countSaved(kind EventKind, count *atomic.Int64) {
 	if hook := c.transport.hook; hook != nil {
 		hook(c.ctx, c.event(kind))
 	}
+}
+
+// mayBeFree reports whether the request could get a 304 that the API does not charge,
+// be the condition the cache's or the caller's. Only spacing needs to know that in
+// advance, so without it the cache is not asked.
+func (c *call) mayBeFree() bool {
+	switch {
+	case !c.api.FreeNotModified || !c.api.learning.Spread:
+		return false
+	case c.cached != nil:
+		return c.cached.Stored()
+	default:
+		return c.req.Header.Get("If-None-Match") != "" || c.req.Header.Get("If-Modified-Since") != ""
+	}
+}
+
+// wasFree reports whether the attempt got one. It looks for the credential in the
+// request as it was sent, since the base transport may add it.
+func (c *call) wasFree() bool {
+	return c.api.FreeNotModified && c.status() == http.StatusNotModified && c.api.Scope(c.resp.Request).Credential != ""
+}
+
+// refundedLimits returns the limits that a free attempt gets back: those that stand
+// for a reported quota, by having its name.
+func (c *call) refundedLimits(reply *learn.Reply) (gates []sched.Gate, names []string) {
+	if !reply.Free {
+		return nil, nil
+	}
+	for g := range limit.Among(c.Gates()) {
+		if g.Name != "" && !g.Slots() && slices.ContainsFunc(reply.Readings, func(r quota.Reading) bool { return r.Name == g.Name }) {
+			gates, names = append(gates, g), append(names, g.Name)
+		}
+	}
+	return gates, names
 }

@@ -164,6 +164,7 @@ func (c *call) admit() (granted bool, err error) {
 		if c.transport.calls.closed() {
 			c.Refuse(now, ErrShutdown, stopped)
 		} else if err = c.chooseLane(now); err == nil {
+			c.takeMergePriority(now)
 			granted = c.admitLocked(now, &c.lane.Lane)
 		}
 	})

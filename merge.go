@@ -24,6 +24,7 @@ type merge struct {
 	followers  list.List // of *call
 	priorities [3]int    // how many of them all have each, from PriorityLow
 	notBefore  int64     // the end of the leader's back-off
+	soonest    int64     // no follower that may still wait has an earlier deadline
 }
 
 // membership is a call's part in a merge. The scope's lock guards it.
@@ -100,17 +101,30 @@ func (m *merge) add(now int64, c *call) {
 	m.prioritize(now)
 	h := m.hold(now)
 	c.StandBy(now, h)
-	c.refuseIfLate(now, h)
+	m.refuseIfLate(now, c, h)
 }
 
-// prioritize gives a leader in the queue the highest priority among the calls.
-func (m *merge) prioritize(now int64) {
+// priority is the highest among the calls.
+func (m *merge) priority() sched.Priority {
 	p := PriorityHigh
 	for p > PriorityLow && m.priorities[p-PriorityLow] == 0 {
 		p--
 	}
-	if l := m.leader; l.Waiting() && l.Priority() != sched.Priority(p) {
-		l.SetPriority(now, sched.Priority(p))
+	return sched.Priority(p)
+}
+
+// prioritize gives it to a leader in the queue.
+func (m *merge) prioritize(now int64) {
+	if l, p := m.leader, m.priority(); l.Waiting() && l.Priority() != p {
+		l.SetPriority(now, p)
+	}
+}
+
+// takeMergePriority gives it to a leader that is about to enter the queue, which may
+// have neither time nor room for the leader's own.
+func (c *call) takeMergePriority(now int64) {
+	if c.cached != nil && c.cached.merge != nil {
+		c.SetPriority(now, c.cached.merge.priority())
 	}
 }
 
@@ -131,9 +145,11 @@ func (m *merge) hold(now int64) meter.Hold {
 }
 
 // refuseIfLate tells a follower at once if its leader will not leave in time for it.
-func (c *call) refuseIfLate(now int64, h meter.Hold) {
+func (m *merge) refuseIfLate(now int64, c *call, h meter.Hold) {
 	if deadline, _ := c.Deadline(); !h.Guess && h.Until > deadline {
 		c.Refuse(now, sched.ErrTooLong, h)
+	} else {
+		m.soonest = min(m.soonest, deadline)
 	}
 }
 
@@ -144,10 +160,13 @@ func (c *call) reviewMerge(now int64) {
 	if m == nil || m.leader != c || m.followers.Len() == 0 {
 		return
 	}
-	m.prioritize(now)
 	h := m.hold(now)
+	if h.Guess || h.Until <= m.soonest {
+		return // each of thousands may lead in turn, so none may look at all the others
+	}
+	m.soonest = meter.Never
 	for e := m.followers.Front(); e != nil; e = e.Next() {
-		e.Value.(*call).refuseIfLate(now, h)
+		m.refuseIfLate(now, e.Value.(*call), h)
 	}
 }
 

@@ -97,8 +97,7 @@ func (c *call) lead(a *sharedAttempt) (done bool, err error) {
 	case a.closeBody == nil:
 		a.leave()
 	default:
-		leave := sync.OnceFunc(a.leave)
-		c.resp.Body = &leadersBody{Reader: c.resp.Body, ctx: ctx, leave: leave, stop: context.AfterFunc(ctx, leave)}
+		c.resp.Body = a.newLeadersBody(ctx, c.resp.Body)
 	}
 	return a.last, nil
 }
@@ -165,9 +164,22 @@ func headOf(r *http.Response) *http.Response {
 // leadersBody is the reply's body as it comes. Closing it leaves it to the followers.
 type leadersBody struct {
 	io.Reader
-	ctx   context.Context
-	leave func()
-	stop  func() bool
+	ctx context.Context
+	end func()
+}
+
+func (a *sharedAttempt) newLeadersBody(ctx context.Context, body io.Reader) *leadersBody {
+	open, cancel := context.WithCancel(ctx)
+	if a.body != nil {
+		body = a.body.ReaderContext(open) // followers keep the request alive, so that would not end a Read
+	}
+	leave := sync.OnceFunc(a.leave)
+	stop := context.AfterFunc(open, leave)
+	return &leadersBody{Reader: body, ctx: ctx, end: func() {
+		stop()
+		cancel()
+		leave()
+	}}
 }
 
 func (b *leadersBody) Read(p []byte) (int, error) {
@@ -184,11 +196,6 @@ func (b *leadersBody) Read(p []byte) (int, error) {
 func (b *leadersBody) Close() error {
 	b.end()
 	return nil
-}
-
-func (b *leadersBody) end() {
-	b.stop()
-	b.leave()
 }
 
 // follow takes the attempt's end for the call's own, and reports whether the call is

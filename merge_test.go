@@ -240,6 +240,40 @@ func TestTheHighestPriorityAmongMergedCallsCounts(t *testing.T) {
 	})
 }
 
+func TestANewLeaderIsAdmittedAtTheHighestPriority(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newBusyStub(t, stubNumbered)
+		high := throttle.ContextWithPriority(t.Context(), throttle.PriorityHigh)
+		ctx, cancel := context.WithCancel(high)
+		normal, _ := s.begin(t.Context(), "/?normal"), s.begin(ctx, "/")
+		hurried, urgent := s.begin(withinTime(t, 90*time.Second), "/"), s.begin(high, "/")
+		cancel()
+		assertAllGet(t, "reply 1", time.Minute, hurried, urgent)
+		<-normal
+	})
+}
+
+func TestFollowersAreToldWhenTheWaitGrowsTooLongForThem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newBusyStub(t, stubNumbered)
+		leave := func(ctx context.Context, after time.Duration) context.Context {
+			ctx, cancel := context.WithCancel(ctx)
+			time.AfterFunc(after, cancel)
+			return ctx
+		}
+		high := throttle.ContextWithPriority(t.Context(), throttle.PriorityHigh)
+		other := s.begin(t.Context(), "/?other")
+		s.begin(leave(high, time.Second), "/")
+		s.begin(leave(high, 2*time.Second), "/")
+		patient, hurried := s.begin(t.Context(), "/"), s.begin(withinTime(t, 90*time.Second), "/")
+		r := <-hurried
+		require.ErrorIs(t, r.err, throttle.ErrWaitTooLong)
+		assert.Equal(t, 2*time.Second, r.at)
+		assertAllGet(t, "reply 2", 2*time.Minute, patient)
+		<-other
+	})
+}
+
 func TestPauseAndShutdownHoldForMergedCalls(t *testing.T) {
 	runInBubble(t, "pause", func(t *testing.T) {
 		s := newBusyStub(t, stubNumbered)
@@ -361,6 +395,16 @@ func TestAMergedBodyThatComesSlowly(t *testing.T) {
 		_, _ = io.WriteString(server, "b")
 		require.NoError(t, server.Close())
 		assertAllGet(t, "ab", 65*time.Second, follower)
+	})
+	runInBubble(t, "does not hold a Read of the first caller, once that has left", func(t *testing.T) {
+		leader, server, follower := begin(t)
+		start := time.Now()
+		time.AfterFunc(time.Second, func() { leader.Body.Close() })
+		_, err := io.ReadAll(leader.Body)
+		require.Error(t, err)
+		assert.Equal(t, time.Second, time.Since(start))
+		require.NoError(t, server.Close())
+		assertAllGet(t, "a", 61*time.Second, follower)
 	})
 	runInBubble(t, "is fetched again if it is cut short", func(t *testing.T) {
 		leader, server, follower := begin(t)

@@ -92,6 +92,10 @@ func (c *call) try() (delay time.Duration, again bool) {
 	c.send()
 	c.judge()
 	c.learn()
+	if c.cached != nil && c.cached.MustRepeat(c.resp) {
+		c.dropReply() // the caller did not ask for a 304
+		return 0, true
+	}
 	return c.planRetry()
 }
 

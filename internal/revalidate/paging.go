@@ -12,6 +12,7 @@ import (
 
 var (
 	nextLink    = regexp.MustCompile(`(?i);\s*rel\s*=\s*("[^"]*)?\bnext\b`)
+	lastLink    = regexp.MustCompile(`(?i);\s*rel\s*=\s*("[^"]*)?\blast\b`)
 	earlierLink = regexp.MustCompile(`(?i);\s*rel\s*=\s*("[^"]*)?\b(prev|previous|first)\b`)
 	sizeParam   = regexp.MustCompile(`(?i)^(per[-_]?page|page[-_]?(size|len)|page\[size]|max[-_]?results|limit|size|count|\$top)$`)
 
@@ -35,7 +36,7 @@ func mayBeFullLastPage(u *url.URL, e *entry, pageSizes []int) bool {
 	query := u.Query()
 	asked, later := requestedSize(query), earlierLink.MatchString(links)
 	paged := later || asked > 0 || query.Has("page")
-	n, counted := countItems(e.plainBody(), paged)
+	n, counted := countItems(e.plainBody(), paged || pageSizes == nil)
 	switch {
 	case !counted:
 		return later || paged && e.plainBody() == nil
@@ -52,6 +53,13 @@ func mayBeFullLastPage(u *url.URL, e *entry, pageSizes []int) bool {
 	return slices.Contains(pageSizes, n)
 }
 
+// asksForLength reports whether a reply is a first page of one item with a link to the
+// last. That is the usual way to ask how long a list is, which the tag does not cover.
+func asksForLength(u *url.URL, e *entry) bool {
+	links := strings.Join(e.header["Link"], ",")
+	return requestedSize(u.Query()) == 1 && lastLink.MatchString(links) && !earlierLink.MatchString(links)
+}
+
 // requestedSize returns the least page size that a query names, or 0.
 func requestedSize(query url.Values) (size int) {
 	for name := range query {
@@ -62,7 +70,7 @@ func requestedSize(query url.Values) (size int) {
 	return size
 }
 
-// countItems counts the items of a JSON list. In a reply that is known to be paged,
+// countItems counts the items of a JSON list. In a reply that may be paged,
 // the list may also be the longest field of an object.
 func countItems(body []byte, paged bool) (n int, counted bool) {
 	switch doc := gjson.ParseBytes(body); {

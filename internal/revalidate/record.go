@@ -21,7 +21,7 @@ const (
 // record has a reply's body copied as it comes, and saved when the caller has
 // finished with it. The caller waits for no byte longer than it would have.
 func (x *Exchange) record(ctx context.Context, resp *http.Response) {
-	header, length := lasting(resp.Header), resp.ContentLength
+	header, length, secrets := lasting(resp.Header), resp.ContentLength, x.secrets(resp.Request)
 	s := x.cache.copies.NewSpool(resp.Body, int(x.maxBody()))
 	resp.Body = &recordedBody{ReadCloser: s.Reader(), finish: sync.OnceFunc(func() {
 		defer s.Refund()
@@ -30,7 +30,7 @@ func (x *Exchange) record(ctx context.Context, resp *http.Response) {
 			return
 		}
 		if size := int64(len(s.Bytes())); length <= size && size <= x.maxBody() {
-			x.save(header, s.Bytes())
+			x.save(header, s.Bytes(), secrets)
 		}
 	})}
 }

@@ -66,7 +66,7 @@ func selectsFormat(name string) bool {
 
 // mayBeSecret reports whether a header may hold a credential.
 func mayBeSecret(name string) bool {
-	return containsAny(name, "auth", "cookie", "key", "token", "secret", "session", "password")
+	return containsAny(name, "auth", "cookie", "key", "token", "secret", "session", "password", "passphrase", "credential", "jwt")
 }
 
 // identifies reports whether a header may say who is asking. It errs towards yes,

@@ -59,6 +59,8 @@ type Exchange struct {
 
 	key    etag.Key // of the latest reply
 	stored match    // what a 304 would confirm
+	sent   time.Time
+	plain  bool // a 304 has been for something else, so it sets no more conditions
 }
 
 // match is a stored reply that may answer a request.
@@ -130,6 +132,9 @@ func (x *Exchange) check(err error) {
 
 // Conditional returns the request to send: a copy with a condition, if a reply is stored.
 func (x *Exchange) Conditional(req *http.Request) *http.Request {
+	if x.sent = time.Now(); x.plain {
+		return req
+	}
 	if x.stored = x.find(); x.stored.entry == nil {
 		return req
 	}
@@ -143,6 +148,22 @@ func (x *Exchange) Conditional(req *http.Request) *http.Request {
 		req.Header.Set("If-Modified-Since", x.stored.header.Get("Last-Modified"))
 	}
 	return req
+}
+
+// MustRepeat is told how each request ended: resp is nil after an error. It reports a
+// 304 that names another version than the stored one, and so is of no use. That
+// happens once at most, since the next request is not conditional.
+func (x *Exchange) MustRepeat(resp *http.Response) bool {
+	switch {
+	case x.stored.entry == nil:
+	case resp == nil || resp.StatusCode != http.StatusNotModified:
+		x.stored.body = nil // or it would be held through the wait for a retry
+	case !x.stored.confirmedBy(resp.Header):
+		x.drop()
+		x.stored, x.plain = match{}, true
+		return true
+	}
+	return false
 }
 
 // Finish takes the reply to the last [Exchange.Conditional]. It turns a 304 into
@@ -183,28 +204,20 @@ func (x *Exchange) maxBody() int64 { return min(MaxBody, x.cache.store.MaxValue(
 // storable judges a 200 by its headers.
 func (x *Exchange) storable(resp *http.Response) bool {
 	h := resp.Header
-	return (h.Get("Etag") != "" || hasSettledDate(h)) && !forbidsStoring(h["Cache-Control"]) && !varies(h, "*") &&
-		!IsStream(resp) && len(resp.Trailer) == 0 && resp.ContentLength <= x.maxBody()
+	return (h.Get("Etag") != "" || hasSettledDate(h, time.Since(x.sent))) && !forbidsStoring(h["Cache-Control"]) && !varies(h, "*") &&
+		!IsStream(resp) && !endsUnmarked(resp) && len(resp.Trailer) == 0 && resp.ContentLength <= x.maxBody()
 }
 
-// hasSettledDate reports whether Last-Modified would show any later change. It
-// counts whole seconds, so it does not if the reply is of that same second.
-func hasSettledDate(h http.Header) bool {
-	modified, err := http.ParseTime(h.Get("Last-Modified"))
-	if err != nil {
-		return false
-	}
-	sent, err := http.ParseTime(h.Get("Date"))
-	if err != nil {
-		sent = time.Now().Truncate(time.Second)
-	}
-	return !modified.Equal(sent)
+// endsUnmarked reports whether a body ends with its connection. A part of it would
+// pass for the whole, and every later 304 would confirm that part.
+func endsUnmarked(resp *http.Response) bool {
+	return resp.Close && resp.ContentLength < 0 && len(resp.TransferEncoding) == 0 && !resp.Uncompressed // gzip marks its end
 }
 
-// save stores a 200 whose body has come whole.
-func (x *Exchange) save(header http.Header, body []byte) {
+// save stores a 200 whose body has come whole, unless it repeats one of the secrets.
+func (x *Exchange) save(header http.Header, body []byte, secrets []string) {
 	e, store := &entry{variant: x.variant(header), header: header, body: body}, x.cache.store
-	if mayBeFullLastPage(&x.url, e, x.about.PageSizes) || store.OnDisk() && e.repeatsAny(secretsOf(&x.url, x.header)) {
+	if mayBeFullLastPage(&x.url, e, x.about.PageSizes) || asksForLength(&x.url, e) || e.repeatsAny(secrets) {
 		x.drop()
 		return
 	}

@@ -52,6 +52,7 @@ func TestWhichPagesMayBeFullAndLast(t *testing.T) {
 		"inside an object":           {"limit=2", "", `{"items":` + list(2) + `}`, nil, true},
 		"with a total":               {"limit=2", "", `{"total_count":2,"items":` + list(2) + `}`, nil, false},
 		"an object that is no page":  {"", "", `{"labels":` + list(30) + `}`, github, false},
+		"unless the API is unknown":  {"", "", `{"items":` + list(30) + `}`, nil, true},
 		"a later page, not JSON":     {"page=2", prev, "<feed/>", nil, true},
 		"not JSON":                   {"", "", "text", nil, false},
 	} {

@@ -117,18 +117,43 @@ func (s *Spool) ending() error {
 }
 
 // Reader returns a reader of the source from its start. Closing it closes the source.
-func (s *Spool) Reader() io.ReadCloser { return &reader{spool: s} }
+func (s *Spool) Reader() io.ReadCloser { return s.ReaderContext(context.Background()) }
+
+// ReaderContext is [Spool.Reader] for one that waits for the copy only while ctx lasts.
+func (s *Spool) ReaderContext(ctx context.Context) io.ReadCloser { return &reader{spool: s, ctx: ctx} }
 
 type reader struct {
 	spool  *Spool
+	ctx    context.Context
 	offset int
+}
+
+// awaitLocked waits until the copy has more for the reader, or has stopped.
+func (r *reader) awaitLocked() error {
+	s := r.spool
+	for r.offset == len(s.data) && !s.stopped {
+		if err := r.ctx.Err(); err != nil {
+			return err
+		}
+		stop := context.AfterFunc(r.ctx, s.wake)
+		s.grew.Wait()
+		stop()
+	}
+	return nil
+}
+
+func (s *Spool) wake() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.grew.Broadcast()
 }
 
 func (r *reader) Read(p []byte) (int, error) {
 	s := r.spool
 	s.mu.Lock()
-	for r.offset == len(s.data) && !s.stopped {
-		s.grew.Wait()
+	if err := r.awaitLocked(); err != nil {
+		s.mu.Unlock()
+		return 0, err
 	}
 	n, exhausted, err := copy(p, s.data[r.offset:]), r.offset == len(s.data), s.err
 	r.offset += n

@@ -207,8 +207,15 @@ func TestFree304sDoNotMisleadTheLearner(t *testing.T) {
 		}
 		alone, _ := poll(changing)
 		amongFree, rule := poll(3 * changing)
-		if name == "window" || name == "log" { // readings may leave the other two undecided
-			assert.Regexp(t, name+".*, 50 in 1m0s", rule)
+		switch name { // readings may leave the other two undecided
+		case "log":
+			assert.Regexp(t, "log.*, 50 in 1m0s", rule)
+		case "window":
+			// Resets in whole seconds fit 61 s too, until a window opens sooner. A 304 opens
+			// none, so whether one does depends on the workers' order. That may cost a second
+			// of each window, and no more.
+			assert.Regexp(t, "window.*, 50 in 1m[01]s", rule)
+			assert.Less(t, amongFree, alone*103/100)
 		}
 		assert.Less(t, amongFree, alone*125/100, name)
 	}
