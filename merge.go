@@ -160,6 +160,7 @@ func (c *call) reviewMerge(now int64) {
 	if m == nil || m.leader != c || m.followers.Len() == 0 {
 		return
 	}
+	m.prioritize(now) // a call may have joined while the leader asked the store
 	h := m.hold(now)
 	if h.Guess || h.Until <= m.soonest {
 		return // each of thousands may lead in turn, so none may look at all the others
