@@ -163,7 +163,7 @@ func TestACallThatWaitsToBeRetriedHoldsNoStoredBody(t *testing.T) {
 		return int64(stats.HeapAlloc)
 	}
 	synctest.Test(t, func(t *testing.T) {
-		s := newStub(t, providers.API{Name: "api", NoQuotaHeaders: true}, func(n int, r *http.Request) (*http.Response, error) {
+		s := newStub(t, providers.API{Name: "api", NoQuotaHeaders: true}, func(n int, _ *http.Request) (*http.Response, error) {
 			if n == 1 {
 				return reply(200, strings.Repeat("a", size), "ETag", `"1"`), nil
 			}
