@@ -88,7 +88,11 @@ type process struct {
 
 // start runs the command with no variables but env and the PATH.
 func start(t *testing.T, env []string, args ...string) *process {
-	p := &process{Cmd: exec.CommandContext(t.Context(), os.Args[0], args...)}
+	return startProgram(t, env, os.Args[0], args...)
+}
+
+func startProgram(t *testing.T, env []string, program string, args ...string) *process {
+	p := &process{Cmd: exec.CommandContext(t.Context(), program, args...)}
 	p.Env = append([]string{"PATH=" + os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0"}, env...)
 	p.Stdin, p.Stdout, p.Stderr, p.WaitDelay = strings.NewReader("input"), &p.stdout, &p.stderr, time.Second
 	require.NoError(t, p.Start())

@@ -15,6 +15,7 @@ import (
 	"os"
 	"runtime/debug"
 
+	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/cobra"
 )
 
@@ -30,6 +31,7 @@ type app struct {
 }
 
 func (a *app) command() *cobra.Command {
+	logging.Disable() // go-redis would write to stderr in its own format; the store logs an outage itself
 	root := &cobra.Command{
 		Use:           "throttle",
 		Short:         "Keep programs in any language within an API's rate limits",
@@ -39,9 +41,7 @@ func (a *app) command() *cobra.Command {
 	if info, ok := debug.ReadBuildInfo(); ok {
 		root.Version = info.Main.Version
 	}
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w: see \"%s --help\"", err, cmd.CommandPath())
-	})
+	root.SetFlagErrorFunc(flagError)
 	root.AddCommand(a.proxyCommand(), a.runCommand(), checkCommand(), providersCommand())
 	return root
 }
@@ -52,6 +52,10 @@ func (a *app) execute(root *cobra.Command) (exitCode int) {
 		return max(a.exitCode, 1)
 	}
 	return a.exitCode
+}
+
+func flagError(cmd *cobra.Command, err error) error {
+	return fmt.Errorf("%w: see \"%s --help\"", err, cmd.CommandPath())
 }
 
 func configFlag(cmd *cobra.Command) *string {

@@ -36,6 +36,7 @@ func TestMisuseIsExplained(t *testing.T) {
 		`no preset is named "githb"`: {"providers", "githb"},
 		"unknown command":            {"prxy"},
 		"throttle proxy --help":      {"proxy", "--listen", "nowhere"},
+		"throttle run --help":        {"run", "--confg", bad},
 		"no command to run":          {"run"},
 	} {
 		code, out, errs := execute(args...)

@@ -7,8 +7,12 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -130,5 +134,66 @@ func TestRunPassesOnSignalsAndServesTheCleanUp(t *testing.T) {
 		require.NoError(t, p.Process.Signal(s))
 		assert.Equal(t, 3, p.exitCode())
 		assert.Equal(t, "ready\n200 /bye\n", p.stdout.String())
+	}
+}
+
+func TestRunDoesNotPassOffItsOwnMisuseAsTheCommands(t *testing.T) {
+	assert.Equal(t, 125, start(t, nil, "run", "--confg", "x", "true").exitCode())
+}
+
+func TestRunCountsCallsThatTheProxyAnsweredItself(t *testing.T) {
+	config := writeConfig(t, "{presets: false, upstreams: {api: {url: '"+echoServer(t)+"'}, down: {url: 'http://down.test', max_attempts: 1}}}")
+	p := start(t, nil, "run", "-c", config, os.Args[0], "script", "$THROTTLE_URL/api", "$THROTTLE_URL/down", "$THROTTLE_URL/apj")
+	assert.Zero(t, p.exitCode())
+	assert.Regexp(t, `throttle: api: 1 call, .* 0 unanswered;.*\nthrottle: down: 1 call, .* 1 unanswered;.*\nthrottle: 1 call led to no upstream\n$`, p.stderr.String())
+}
+
+func TestRunOutlivesTheReaderOfStderr(t *testing.T) {
+	reader, writer, err := os.Pipe()
+	require.NoError(t, err)
+	require.NoError(t, reader.Close())
+	defer func() { _ = writer.Close() }()
+	for script, want := range map[string]int{"exit 7": 7, "kill -PIPE $$; exit 7": 128 + int(syscall.SIGPIPE)} {
+		cmd := exec.CommandContext(t.Context(), os.Args[0], "run", "--admin", "0", "sh", "-c", script)
+		cmd.Stderr = writer
+		require.Error(t, cmd.Run())
+		assert.Equal(t, want, cmd.ProcessState.ExitCode(), script)
+	}
+}
+
+func TestALogInJSONStaysSoWhileRedisIsDown(t *testing.T) {
+	redis := "redis: {url: 'unix://" + filepath.Join(t.TempDir(), "none") + "?dial_timeout=1ms'}"
+	p := start(t, nil, "proxy", "--log-json", "-c", writeConfig(t, "{listen: 0, admin: off, "+redis+", upstreams: {api: {limits: 9/s, url: '"+echoServer(t)+"'}}}"))
+	assert.Equal(t, "200 /", get(p.stdout.await(t, `Listening on (\S+)\n`)+"/api"))
+	p.stderr.await(t, "store is down")
+	assert.Never(t, func() bool { return strings.Contains(p.stderr.String(), "\nredis: ") }, time.Second, 50*time.Millisecond)
+}
+
+func TestCallersLeaveFilesWithWhichToSendTheirCalls(t *testing.T) {
+	const files, admitted = 100, 60
+	config := writeConfig(t, "{listen: 0, admin: 0, upstreams: {api: {limits: 5 concurrent, url: '"+echoServer(t)+"'}}}")
+	p := startProgram(t, nil, "sh", "-c", fmt.Sprintf(`ulimit -n %d; exec "$@"`, files), "sh", os.Args[0], "proxy", "-c", config)
+	url, admin := p.stdout.await(t, `Listening on (\S+)\n`), p.stdout.await(t, `metrics on (\S+)\n`)
+	steer := func(path string) {
+		resp, err := http.Post(admin+path, "", nil)
+		require.NoError(t, err)
+		resp.Body.Close()
+	}
+	steer("/pause")
+	replies := make(chan string, files)
+	for range files {
+		go func() { replies <- get(url + "/api") }()
+	}
+	for range files - admitted {
+		select {
+		case reply := <-replies:
+			require.Regexp(t, "^503 .*open files", reply)
+		case <-time.After(time.Minute):
+			require.FailNow(t, "callers beyond the bound were not refused")
+		}
+	}
+	steer("/resume")
+	for range admitted {
+		assert.Equal(t, "200 /", <-replies)
 	}
 }

@@ -24,6 +24,10 @@ proxy, and $THROTTLE_URL/NAME is any other upstream. Long waits and a summary go
 	path, flags := configFlag(cmd), cmd.Flags()
 	flags.TextVar(&admin, "admin", proxyconfig.Off, "serve status, metrics and steering at `ADDRESS`")
 	flags.SetInterspersed(false) // later flags are the command's
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		a.exitCode = launch.ExitFailed // 1 would pass for the command's
+		return flagError(cmd, err)
+	})
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		a.exitCode = launch.ExitFailed

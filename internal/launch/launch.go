@@ -25,7 +25,7 @@ const (
 	exitSignal    = 128 // plus the signal's number
 )
 
-// linger is how long the proxy outlives the command, for calls of programs that it left running.
+// linger is how long the calls of programs that the command left running may take to end.
 const linger = time.Second
 
 // Run runs cmd, whose Stderr also gets the long waits and the summary, and returns the
@@ -36,6 +36,9 @@ func Run(cmd *exec.Cmd, config *proxyconfig.Config, base http.RoundTripper) (cod
 	if err != nil {
 		return ExitFailed, err
 	}
+	// If the reader of stderr goes away, as in "2>&1 | head", the command still needs its
+	// proxy. Unlike an ignored signal, a caught one is not inherited.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	report := newReport(cmd.Stderr)
 	server, err := proxyserver.Start(config, proxy.Options{Base: base, Logger: report.logger(), Hook: report.observe})
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/throttle/throttle"
+	"github.com/throttle/throttle/internal/proxy"
 )
 
 const (
@@ -75,17 +76,19 @@ func (r *report) takeTurn(upstream string, ends time.Time) bool {
 	return true
 }
 
-func (r *report) summarize(stats map[string]throttle.Stats) {
-	idle := true
-	for _, name := range slices.Sorted(maps.Keys(stats)) {
-		s := stats[name]
-		if calls := s.Sent - s.Retried + s.Refused; calls > 0 {
-			idle = false
-			r.printf("%s: %s, %d retried, %d refused by the API, %d not sent; waited %v in all",
-				name, english.Plural(int(calls), "call", ""), s.Retried, s.Throttled, s.Refused, s.Waited.Round(100*time.Millisecond))
+func (r *report) summarize(stats proxy.Stats) {
+	calls := stats.Strays
+	for _, name := range slices.Sorted(maps.Keys(stats.Upstreams)) {
+		if s := stats.Upstreams[name]; s.Calls > 0 {
+			calls += s.Calls
+			r.printf("%s: %s, %d retried, %d refused by the API, %d unanswered; waited %v in all",
+				name, english.Plural(int(s.Calls), "call", ""), s.Retried, s.Throttled, s.Calls-s.Replied, s.Waited.Round(100*time.Millisecond))
 		}
 	}
-	if idle {
+	if stats.Strays > 0 {
+		r.printf("%s led to no upstream", english.Plural(int(stats.Strays), "call", ""))
+	}
+	if calls == 0 {
 		r.printf("no calls came through the proxy; does the command take its base URL from the environment?")
 	}
 }

@@ -130,6 +130,18 @@ func (b *callerBody) Read(p []byte) (int, error) {
 	return n, refusef(http.StatusBadRequest, "bad_body", "the request's body is cut short or malformed")
 }
 
+// discardPatience is how long a refused caller may go on sending.
+const discardPatience = 5 * time.Second
+
+// discardBody sends a refusal, and then takes the rest of the request. Many clients read
+// only once they have sent everything, and would see a broken pipe in place of the cause.
+func discardBody(w http.ResponseWriter, r *http.Request) {
+	controller := http.NewResponseController(w)
+	if controller.Flush() == nil && controller.SetReadDeadline(time.Now().Add(discardPatience)) == nil {
+		_, _ = io.Copy(io.Discard, r.Body)
+	}
+}
+
 func tooLarge(most int64) *refusal {
 	return refusef(http.StatusRequestEntityTooLarge, "body_too_large", "the request's body is larger than %v (max_body)", proxyconfig.Size(most))
 }

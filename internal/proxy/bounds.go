@@ -28,6 +28,22 @@ func (g *gauge) add(n, most int64) bool {
 
 func (g *gauge) release(n int64) { g.Add(-n) }
 
+// The shares of the open files for callers, and for the connections to one host. Callers
+// who took every file would leave none with which to send their calls.
+const callersPercent, hostPercent = 60, 25
+
+// admit counts a call in p.calls, or refuses it.
+func (p *Proxy) admit(most int) *refusal {
+	bound := "max_calls"
+	if room := p.options.OpenFiles * callersPercent / 100; room > 0 && room < most {
+		most, bound = room, "all that its limit on open files allows"
+	}
+	if !p.calls.add(1, int64(most)) {
+		return busy("too_many_calls", "the proxy already holds %d calls (%s)", most, bound)
+	}
+	return nil
+}
+
 const (
 	// scopeLinger is how long a scope counts as in use after its last call. A transport
 	// forgets an idle one after the same time.

@@ -2,16 +2,23 @@ package proxy_test
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"io"
+	"log/slog"
+	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/throttle/throttle/internal/proxy"
 )
 
 func (r *rig) post(size int) *http.Request {
@@ -121,4 +128,15 @@ func TestTheClientTimeoutDoesNotCountWaiting(t *testing.T) {
 			assert.Equal(t, http.StatusOK, r.do(r.post(200_000)).status)
 		})
 	}
+}
+
+func TestRunningOutOfFilesIsNotBlamedOnTheUpstream(t *testing.T) {
+	base := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+		return nil, &net.OpError{Op: "dial", Err: syscall.EMFILE}
+	}}
+	p, err := proxy.New(parse(t, api+"    max_attempts: 1"), proxy.Options{Base: base, Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(t, err)
+	got := httptest.NewRecorder()
+	p.ServeHTTP(got, httptest.NewRequest(http.MethodGet, "/api", nil))
+	refused(t, reply{status: got.Code, header: got.Header(), body: got.Body.String()}, http.StatusServiceUnavailable, "too_many_calls")
 }

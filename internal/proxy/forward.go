@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
-	"sync"
 )
 
 // call is one caller's request on its way through the proxy.
@@ -25,6 +24,9 @@ func callOf(r *http.Request) *call { return r.Context().Value(callKey{}).(*call)
 func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, only string) {
 	if no := p.forward(w, r, only); no != nil {
 		p.refuse(w, r, no)
+		if r.ContentLength != 0 {
+			discardBody(w, r)
+		}
 	}
 }
 
@@ -34,10 +36,13 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, only string) *re
 	bounds := &g.config.Bounds
 	route, no := g.route(r, only)
 	if no != nil {
+		p.strays.Add(1)
 		return no
 	}
-	if !p.calls.add(1, int64(bounds.MaxCalls)) {
-		return busy("too_many_calls", "the proxy already holds %d calls (max_calls)", bounds.MaxCalls)
+	route.upstream.arrived.Add(1)
+	if no := p.admit(bounds.MaxCalls); no != nil {
+		w.Header().Set("Connection", "close") // which frees a file
+		return no
 	}
 	defer p.calls.release(1)
 	route.upstream.calls.Add(1)
@@ -57,13 +62,6 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, only string) *re
 	}
 	p.reverse.ServeHTTP(w, r)
 	return nil
-}
-
-func originOf(r *http.Request) string {
-	if r.TLS != nil {
-		return "https://" + r.Host
-	}
-	return "http://" + r.Host
 }
 
 func (p *Proxy) newReverseProxy() httputil.ReverseProxy {
@@ -105,6 +103,7 @@ func (p *Proxy) send(r *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
+	u.replied.Add(1)
 	c.rewriteLinks(resp.Header)
 	if _, ok := resp.Header["Content-Type"]; !ok {
 		c.w.Header()["Content-Type"] = nil // or net/http would guess one
@@ -130,25 +129,3 @@ func (b *flushingBody) Read(p []byte) (int, error) {
 	b.begun = true
 	return b.ReadCloser.Read(p)
 }
-
-// NewBase returns the pool of connections to upstreams.
-func NewBase() *http.Transport {
-	base := http.DefaultTransport.(*http.Transport).Clone()
-	base.MaxIdleConns, base.MaxIdleConnsPerHost = 1024, 256 // the default of 2 would dial for most calls of a batch
-	base.DisableCompression = true                          // that is between the caller and the upstream
-	return base
-}
-
-// bufferPool spares each reply a new buffer.
-type bufferPool struct{ pool sync.Pool }
-
-type copyBuffer = [32 << 10]byte
-
-func (p *bufferPool) Get() []byte {
-	if b, ok := p.pool.Get().(*copyBuffer); ok {
-		return b[:]
-	}
-	return new(copyBuffer)[:]
-}
-
-func (p *bufferPool) Put(b []byte) { p.pool.Put((*copyBuffer)(b)) }

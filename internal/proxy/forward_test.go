@@ -30,7 +30,7 @@ func TestACallAndItsReplyPassUnchanged(t *testing.T) {
 		})
 		resp, err := r.client.RoundTrip(r.request(http.MethodPatch, "/api/a%2Fb//c/?z=1;2&a=%zz", strings.NewReader("body"),
 			"Authorization", "Bearer key", "User-Agent", "app", "X-Two", "1", "X-Two", "2",
-			"Throttle-Priority", "high", "Throttle-Max-Wait", "1m", "Throttle-Cost", "2", "throttle-other", "x"))
+			"Throttle-Priority", "high", "Throttle-Max-Wait", "1m", "Throttle-Cost", "2", "throttle-other", "x", "X-Forwarded-User", "ann"))
 		require.NoError(t, err)
 		body, err := io.ReadAll(resp.Body)
 		require.NoError(t, err)
@@ -178,7 +178,7 @@ func TestACallerWhoHangsUpLeavesTheQueue(t *testing.T) {
 			_, err := r.client.RoundTrip(r.request(http.MethodPost, "/api/gone", body).WithContext(ctx))
 			require.ErrorIs(t, err, context.DeadlineExceeded)
 			synctest.Wait()
-			assert.Zero(t, r.Stats()["api"].Queued)
+			assert.Zero(t, r.Stats().Upstreams["api"].Queued)
 			assert.InDelta(t, 59, r.get("/api/next").took.Seconds(), 1)
 			assert.Equal(t, []string{"/first", "/next"}, r.paths())
 		})

@@ -89,7 +89,7 @@ func badHeader(message string) *refusal {
 // cleanHeaders makes a caller's headers fit for the upstream.
 func cleanHeaders(h http.Header) {
 	for name := range h {
-		if strings.HasPrefix(name, ownPrefix) {
+		if strings.HasPrefix(name, ownPrefix) || strings.HasPrefix(name, "X-Forwarded-") { // ReverseProxy drops only three of those
 			delete(h, name)
 		}
 	}

@@ -10,6 +10,18 @@ import (
 // angle brackets are only text.
 var linkParts = regexp.MustCompile(`<[^>]*>|"(?:[^"\\]|\\.)*"`)
 
+// originOf returns the proxy's scheme and host, as the caller names them. Behind a load
+// balancer that ends TLS, a link to http would have the caller send its key in the clear.
+func originOf(r *http.Request) string {
+	if r.Host == "" { // HTTP/1.0, whose caller gets addresses without a host
+		return ""
+	}
+	if first, _, _ := strings.Cut(r.Header.Get("X-Forwarded-Proto"), ","); r.TLS != nil || strings.EqualFold(first, "https") {
+		return "https://" + r.Host
+	}
+	return "http://" + r.Host
+}
+
 // rewriteLinks leads the addresses in a reply's headers back through the proxy. A client
 // that followed them as they are would bypass the queue from its second page on.
 func (c *call) rewriteLinks(h http.Header) {

@@ -24,6 +24,8 @@ import (
 type Options struct {
 	// Base sends the requests. The default is a pool of connections that suits a proxy.
 	Base http.RoundTripper
+	// OpenFiles is how many files the process may have open, or 0 if that is not bounded.
+	OpenFiles int
 	// Logger is required.
 	Logger *slog.Logger
 	// Hook, if set, sees the events of every upstream.
@@ -37,6 +39,7 @@ type Proxy struct {
 	metrics *metrics
 
 	calls, buffered gauge
+	strays          atomic.Int64
 	current         atomic.Pointer[generation]
 
 	mu        sync.Mutex // orders reloads and steering, and guards:
@@ -47,7 +50,9 @@ type Proxy struct {
 // New returns a proxy for the configuration. It connects to nothing yet.
 func New(config *proxyconfig.Config, options Options) (*Proxy, error) {
 	if options.Base == nil {
-		options.Base = NewBase()
+		base := NewBase()
+		base.MaxConnsPerHost = options.OpenFiles * hostPercent / 100
+		options.Base = base
 	}
 	p := &Proxy{options: options}
 	p.reverse = p.newReverseProxy()
@@ -65,14 +70,30 @@ func New(config *proxyconfig.Config, options Options) (*Proxy, error) {
 // Config returns the configuration in force.
 func (p *Proxy) Config() *proxyconfig.Config { return p.current.Load().config }
 
-// Stats returns the counts of each upstream's transport.
-func (p *Proxy) Stats() map[string]throttle.Stats {
-	stats := map[string]throttle.Stats{}
+// Stats is what a proxy has done so far.
+type Stats struct {
+	Upstreams map[string]UpstreamStats
+	Strays    int64 // requests that led to no upstream
+}
+
+// UpstreamStats adds to a transport's counts what only the proxy sees.
+type UpstreamStats struct {
+	throttle.Stats
+	Calls   int64 // that came, whatever became of them
+	Replied int64 // calls that got a reply of the upstream
+}
+
+// Stats returns the counts of the upstreams in force.
+func (p *Proxy) Stats() Stats {
+	stats := Stats{Upstreams: map[string]UpstreamStats{}, Strays: p.strays.Load()}
 	for name, u := range p.current.Load().upstreams {
-		stats[name] = u.transport.Stats()
+		stats.Upstreams[name] = UpstreamStats{Stats: u.transport.Stats(), Replied: u.replied.Load(), Calls: u.arrived.Load()}
 	}
 	return stats
 }
+
+// Busy reports whether any call waits or is in flight, upgraded connections included.
+func (p *Proxy) Busy() bool { return p.calls.Load() > 0 }
 
 // Shutdown refuses the calls that wait and all later ones, and returns when those
 // that were sent have a reply or ctx ends.

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/throttle/throttle"
@@ -68,6 +69,9 @@ func refusalFor(err error) *refusal {
 	if no, ok := errors.AsType[*refusal](err); ok {
 		return no
 	}
+	if dial, ok := errors.AsType[*net.OpError](err); ok && dial.Op == "dial" && errors.Is(err, syscall.EMFILE) {
+		return busy("too_many_calls", "the proxy has reached its limit on open files")
+	}
 	refused, ok := errors.AsType[*throttle.Error](err)
 	if !ok {
 		return nil
@@ -106,8 +110,11 @@ func (p *Proxy) refuse(w http.ResponseWriter, r *http.Request, no *refusal) {
 	if unread := r.ContentLength != 0 && r.GetBody == nil; unread {
 		h.Set("Connection", "close") // or net/http would first wait for the rest of the body
 	}
-	w.WriteHeader(no.status)
 	body := errorBody{Message: no.message}
 	body.Error.Type, body.Error.Code, body.Error.Message = "throttle_error", no.code, no.message
-	_ = json.NewEncoder(w).Encode(body) // fails only if the caller has gone
+	text, _ := json.Marshal(body) // it has only strings
+	text = append(text, '\n')
+	h.Set("Content-Length", strconv.Itoa(len(text))) // so that the reply is whole before discardBody ends
+	w.WriteHeader(no.status)
+	_, _ = w.Write(text) // fails only if the caller has gone
 }

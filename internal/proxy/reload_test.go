@@ -5,11 +5,13 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/alicebob/miniredis/v2"
+	"github.com/alicebob/miniredis/v2/server"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -117,10 +119,31 @@ func TestShutdownRefusesWaitersAndFinishesCallsInFlight(t *testing.T) {
 }
 
 func TestProxiesShareAQuotaThroughRedis(t *testing.T) {
-	config := api + "    limits: 5/h\nredis: {url: 'redis://" + miniredis.RunT(t).Addr() + "', fail_closed: true}"
+	config := api + "    limits: 5/h\nredis: {url: 'redis://" + miniredis.RunT(t).Addr() + "', fail_closed: true, timeout: 1m}"
 	a, b := newRig(t, config, nil), newRig(t, config, nil)
 	for range 3 {
 		require.Equal(t, http.StatusOK, a.get("/api").status)
 	}
 	assert.Equal(t, 2, b.room())
+}
+
+func TestAGlobalLimitInRedisIsSharedOnlyForItsHost(t *testing.T) {
+	rest := "    global_limits: 5/h\n  other: {url: 'https://other.test', global_limits: 5/h}\n"
+	config := api + rest + "redis: {url: 'redis://" + miniredis.RunT(t).Addr() + "', fail_closed: true, timeout: 1m}"
+	a, b := newRig(t, config, nil), newRig(t, config, nil)
+	for _, path := range []string{"/api", "/other", "/other"} {
+		require.Equal(t, http.StatusOK, a.get(path).status)
+	}
+	assert.Equal(t, 4, b.room())
+}
+
+func TestASlowRedisCountsAsDownOnlyAfterItsTimeout(t *testing.T) {
+	redis := miniredis.RunT(t)
+	var slow sync.Once
+	redis.Server().SetPreHook(func(*server.Peer, string, ...string) bool {
+		slow.Do(func() { time.Sleep(500 * time.Millisecond) })
+		return false
+	})
+	r := newRig(t, api+"    limits: 5/h\nredis: {url: 'redis://"+redis.Addr()+"', fail_closed: true, timeout: 1m}", nil)
+	assert.Equal(t, http.StatusOK, r.get("/api").status)
 }

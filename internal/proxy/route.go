@@ -4,6 +4,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -35,7 +36,7 @@ func (g *generation) route(r *http.Request, only string) (route, *refusal) {
 	if climbs(r.URL.Path) {
 		return route{}, refusef(http.StatusBadRequest, "bad_path", `the path has a ".." segment`)
 	}
-	path, u := r.URL.EscapedPath(), g.upstreams[only]
+	path, u := escapedPath(r.URL), g.upstreams[only]
 	if host := strings.ToLower(r.Host); onSocket(r) && isDomain(host) {
 		// Clients such as gh send all their calls to the socket, each with its real host.
 		if named := g.byHost(host, u); named != nil {
@@ -54,6 +55,18 @@ func (g *generation) route(r *http.Request, only string) (route, *refusal) {
 			"the path must start with an upstream's name: /%s", strings.Join(g.config.Names(), ", /"))
 	}
 	return u.route(path[:1+len(name)], path[1+len(name):]), nil
+}
+
+// bare matches what net/url will not send unescaped in a path.
+var bare = regexp.MustCompile(`[^A-Za-z0-9._~!$&'()*+,;=:@/%[\]-]+`)
+
+// escapedPath keeps the caller's escapes. Beside a bare "|" or "é", URL.EscapedPath
+// would encode the path afresh, and so turn "%2F" into a slash.
+func escapedPath(u *url.URL) string {
+	if u.RawPath == "" {
+		return u.EscapedPath()
+	}
+	return bare.ReplaceAllStringFunc(u.RawPath, url.PathEscape)
 }
 
 // climbs reports whether a server might take the decoded path to leave the upstream's own.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"testing"
 	"testing/synctest"
 
@@ -44,6 +45,7 @@ func TestCallsGoOnlyToConfiguredUpstreams(t *testing.T) {
 			"GET /api?q=1":                "api.test/?q=1",
 			"GET /sub/x":                  "sub.test/v2/x",
 			"GET /api/compare/a..b":       "api.test/compare/a..b",
+			"GET /api/a%2Fb/c|é[1]":       "api.test/a%2Fb/c%7C%C3%A9[1]",
 			"GET /github/api/v3/user":     "api.hub.test/user",
 			"GET /github/api/graphql":     "api.hub.test/graphql",
 			"GET /corp/user":              "corp.test/api/v3/user",
@@ -127,5 +129,17 @@ func TestAddressesLeadBackThroughTheProxy(t *testing.T) {
 			assert.Equal(t, fmt.Sprintf(`<%s>; rel="next"; title="<https://api.test/>", <%[1]s>; rel=last`, c.want), got.header.Get("Link"))
 			assert.Len(t, r.seen(), before+1, "a redirect is the caller's to follow")
 		}
+	})
+}
+
+func TestAddressesNameTheProxyAsTheCallerDoes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, api, func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Location", "https://api.test/x") })
+		assert.Equal(t, "https://front.test/api/x", r.get("/api", "Host", "front.test", "X-Forwarded-Proto", "https").header.Get("Location"))
+
+		hostless, got := httptest.NewRequest(http.MethodGet, "/api", nil), httptest.NewRecorder()
+		hostless.Host = ""
+		r.ServeHTTP(got, hostless)
+		assert.Equal(t, "/api/x", got.Header().Get("Location"))
 	})
 }

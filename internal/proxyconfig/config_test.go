@@ -49,7 +49,7 @@ func TestVersion1KeepsItsMeaning(t *testing.T) {
 	github := c.Upstreams["github"]
 	assert.Equal(t, Address{"unix", filepath.Join(dir, "github.sock")}, github.Listen)
 	assert.Equal(t, new(Duration(10*time.Minute)), github.MaxWait)
-	assert.Equal(t, "[50 concurrent]", fmt.Sprint(github.GlobalLimits))
+	assert.Equal(t, `["global-1@api.github.com": 50 concurrent]`, fmt.Sprint(github.GlobalLimits))
 	assert.Equal(t, Fixed{github.GlobalLimits, new(500), new(3), 0.1, 0.2, true}, github.Fixed)
 	assert.Equal(t, "[exports: 5/m]", fmt.Sprint(c.Upstreams["acme"].API.Limits))
 }
@@ -134,6 +134,9 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 		"bounds:\n  max_calls: 1.5":                "line 2: bounds.max_calls: want a whole number",
 		"bounds:\n  max_calls: 0":                  "line 2: bounds.max_calls: must be more than 0",
 		"bounds:\n  retry_body: 1GiB":              "line 2: bounds.retry_body: 1.0 GiB is more than",
+		"tls:":                                     "line 1: tls: has no value",
+		"presets:":                                 "line 1: presets: has no value",
+		api + "    provider:":                      "line 4: upstreams.api.provider: has no value",
 		api + "    limit: 1/s":                     "line 4: upstreams.api.limit: unknown key",
 		api + "    limits:\n    - 1/s\n    - fast": "line 6: upstreams.api.limits[1]: ",
 		api + "    limits:\n    - 1/s\n    -":      "line 6: upstreams.api.limits[1]: ",

@@ -135,8 +135,8 @@ func (d *document) walk(key string, n *yaml.Node, t reflect.Type) {
 	_, isText := reflect.New(t).Interface().(encoding.TextUnmarshaler)
 	switch {
 	case isNull(n):
-		// A section may be empty, but a url that a template left blank must not mean the preset's.
-		if isText || strings.HasSuffix(key, "]") {
+		// A section or a list may be empty, but a value that a template left blank must not mean the default.
+		if !mayBeEmpty(t) || isText || strings.HasSuffix(key, "]") {
 			d.failf(key, "has no value")
 		}
 	case t == reflect.TypeFor[Provider]() && n.Kind == yaml.MappingNode:
@@ -184,6 +184,11 @@ func (d *document) walkMapping(key string, n *yaml.Node, t reflect.Type) {
 			d.failf(at, "unknown key; want one of %s", strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
 		}
 	}
+}
+
+func mayBeEmpty(t reflect.Type) bool {
+	section := t.Kind() == reflect.Struct && t != reflect.TypeFor[Provider]() && t != reflect.TypeFor[TLS]()
+	return section || t.Kind() == reflect.Map || t.Kind() == reflect.Slice
 }
 
 // fieldsOf returns the types of a struct's fields by their keys.

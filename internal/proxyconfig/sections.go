@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/url"
 	"os"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -55,11 +56,12 @@ func (c *Cache) Open() (*etag.Cache, error) {
 
 // Redis is the server through which several proxies keep to one quota.
 type Redis struct {
-	URL        string `yaml:"url"`
-	Cluster    bool   `yaml:"cluster"`
-	Prefix     string `yaml:"prefix"`
-	Replicas   int    `yaml:"replicas"`
-	FailClosed bool   `yaml:"fail_closed"`
+	URL        string   `yaml:"url"`
+	Cluster    bool     `yaml:"cluster"`
+	Prefix     string   `yaml:"prefix"`
+	Timeout    Duration `yaml:"timeout"`
+	Replicas   int      `yaml:"replicas"`
+	FailClosed bool     `yaml:"fail_closed"`
 }
 
 // passwordVariable keeps Redis's password out of the file.
@@ -118,6 +120,9 @@ func (r *Redis) options() map[string]redisstore.Option {
 	options := map[string]redisstore.Option{}
 	if r.Prefix != "" {
 		options["prefix"] = redisstore.WithPrefix(r.Prefix)
+	}
+	if r.Timeout != 0 {
+		options["timeout"] = redisstore.WithTimeout(time.Duration(r.Timeout))
 	}
 	if r.Replicas != 0 {
 		options["replicas"] = redisstore.WithReplicas(r.Replicas)

@@ -118,7 +118,19 @@ func (c *Config) resolveUpstreams(doc *document) {
 	}
 	auto := providers.Auto().APIs()
 	for name, u := range c.Upstreams {
-		u.resolve(doc, name, auto)
+		if u.resolve(doc, name, auto); c.Redis != nil && u.URL.URL != nil {
+			u.nameGlobalLimits()
+		}
+	}
+}
+
+// nameGlobalLimits names those without a name after the host. Redis knows a global limit
+// only by its name, algorithm and period, so unrelated APIs would spend each other's.
+func (u *Upstream) nameGlobalLimits() {
+	for i, l := range u.GlobalLimits {
+		if l.Name() == "" && !strings.HasPrefix(l.String(), "unlimited") { // which spends nothing, and whose name picks a quota
+			u.GlobalLimits[i] = l.Named(fmt.Sprintf("global-%d@%s", i+1, u.URL.Host))
+		}
 	}
 }
 
@@ -161,7 +173,7 @@ func (u *Upstream) resolve(doc *document, name string, auto []providers.API) {
 	}
 }
 
-// pickAPI goes by the provider, or else by the URL's host, or else by the upstream's name.
+// pickAPI goes by the provider, or else by the URL's host, or without a URL by the upstream's name.
 func (u *Upstream) pickAPI(name string, auto []providers.API) error {
 	if spec := u.Provider.Spec; spec != nil {
 		if spec.Name == "" && spec.Extends == "" {

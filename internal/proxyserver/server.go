@@ -19,10 +19,6 @@ import (
 	"github.com/throttle/throttle/internal/proxyconfig"
 )
 
-// waitersGrace is how long a drain lets the queues move on before it refuses those who
-// still wait. It leaves half of the 10 s that Docker allows to the calls in flight.
-const waitersGrace = 5 * time.Second
-
 // The roles of listeners are their keys in the configuration.
 const mainRole, adminRole = "listen", "admin"
 
@@ -45,6 +41,7 @@ type Server struct {
 
 // Start returns once every listener is open.
 func Start(config *proxyconfig.Config, options proxy.Options) (*Server, error) {
+	options.OpenFiles = openFiles()
 	p, err := proxy.New(config, options)
 	if err != nil {
 		return nil, err
@@ -138,8 +135,9 @@ func (s *Server) open(wanted map[string]*duty) (map[string]*listener, error) {
 }
 
 func (s *Server) listenerFor(role string, d *duty, taken map[string]*listener) (*listener, error) {
-	for oldRole, l := range without(s.listeners, taken) {
-		if l.duty.Load().address == d.address && (oldRole == role || d.address.Fixed()) {
+	for oldRole, l := range s.listeners {
+		fits := l.duty.Load().address == d.address && (oldRole == role || d.address.Fixed())
+		if fits && !slices.Contains(slices.Collect(maps.Values(taken)), l) {
 			return l, nil
 		}
 	}
@@ -148,8 +146,8 @@ func (s *Server) listenerFor(role string, d *duty, taken map[string]*listener) (
 
 // without returns the listeners of a that are not in b.
 func without(a, b map[string]*listener) map[string]*listener {
-	rest := maps.Clone(a)
-	maps.DeleteFunc(rest, func(_ string, l *listener) bool { return slices.Contains(slices.Collect(maps.Values(b)), l) })
+	rest, others := maps.Clone(a), slices.Collect(maps.Values(b))
+	maps.DeleteFunc(rest, func(_ string, l *listener) bool { return slices.Contains(others, l) })
 	return rest
 }
 
@@ -175,33 +173,4 @@ func (s *Server) retire(l *listener) {
 			_ = l.server.Close()
 		}
 	})
-}
-
-// Drain stops taking calls, gives those that wait a few seconds to start, refuses the
-// rest of them, and lets those that were sent finish. When the drain timeout or ctx
-// ends, it cuts off what is left and returns an error.
-func (s *Server) Drain(ctx context.Context) error {
-	timeout := time.Duration(s.proxy.Config().Bounds.DrainTimeout)
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	context.AfterFunc(ctx, s.end)
-
-	s.draining.Store(true)
-	for role, l := range s.listeners {
-		if role != adminRole { // which tells of the drain
-			s.retire(l)
-		}
-	}
-	refuseWaiters := time.AfterFunc(min(waitersGrace, timeout/2), func() { _ = s.proxy.Shutdown(ctx) })
-	s.closing.Wait()
-	refuseWaiters.Stop()
-
-	if admin := s.listeners[adminRole]; admin != nil {
-		_ = admin.server.Close()
-	}
-	s.proxy.Close()
-	if ctx.Err() != nil {
-		return errors.New("the drain was cut short, with calls in flight")
-	}
-	return nil
 }

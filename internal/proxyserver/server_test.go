@@ -1,6 +1,7 @@
 package proxyserver
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -76,7 +77,7 @@ func (r *rig) startGet(url string) <-chan string {
 }
 
 func (r *rig) awaitWaiter() {
-	require.Eventually(r.t, func() bool { return r.Proxy().Stats()["api"].Queued == 1 }, time.Minute, time.Millisecond)
+	require.Eventually(r.t, func() bool { return r.Proxy().Stats().Upstreams["api"].Queued == 1 }, time.Minute, time.Millisecond)
 }
 
 func TestAReloadOpensAndClosesListeners(t *testing.T) {
@@ -194,7 +195,7 @@ func TestADrainServesShortWaits(t *testing.T) {
 	r.get(r.URL() + "/api")
 	waiting := r.startGet(r.URL() + "/api/x")
 	require.Eventually(t, func() bool {
-		stats := r.Proxy().Stats()["api"]
+		stats := r.Proxy().Stats().Upstreams["api"]
 		return stats.Queued == 1 || stats.Sent == 2
 	}, time.Minute, time.Millisecond)
 	require.NoError(t, r.Drain(t.Context()))
@@ -211,4 +212,54 @@ func TestADrainEndsAtItsTimeout(t *testing.T) {
 	<-arrived
 	require.ErrorContains(t, r.Drain(t.Context()), "cut short")
 	assert.NotRegexp(t, "^200 ", <-hung)
+}
+
+func (r *rig) dial() net.Conn {
+	conn, err := net.Dial("tcp", strings.TrimPrefix(r.URL(), "http://"))
+	require.NoError(r.t, err)
+	r.t.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
+
+func TestADrainThatCutsOffNoCallSucceeds(t *testing.T) {
+	for _, timeout := range []string{"0s", "50ms"} {
+		r := newRig(t, echoPath).start("bounds: {drain_timeout: " + timeout + "}")
+		r.dial()
+		r.get(r.URL()) // by now the silent connection has been accepted
+		assert.NoError(t, r.Drain(t.Context()), timeout)
+	}
+}
+
+func TestADrainWaitsForAnUpgradedConnection(t *testing.T) {
+	r := newRig(t, func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, err := http.NewResponseController(w).Hijack()
+		if assert.NoError(t, err) {
+			fmt.Fprint(conn, "HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: echo\r\n\r\n")
+			_, _ = io.Copy(conn, conn)
+			_ = conn.Close()
+		}
+	}).start("")
+	conn := r.dial()
+	fmt.Fprint(conn, "GET /api HTTP/1.1\r\nHost: proxy\r\nConnection: Upgrade\r\nUpgrade: echo\r\n\r\n")
+	replies := bufio.NewReader(conn)
+	_, err := http.ReadResponse(replies, nil)
+	require.NoError(t, err)
+
+	drained := make(chan error, 1)
+	go func() { drained <- r.Drain(t.Context()) }()
+	require.Never(t, func() bool { return len(drained) > 0 }, 200*time.Millisecond, 10*time.Millisecond)
+	fmt.Fprintln(conn, "still here")
+	line, _ := replies.ReadString('\n')
+	assert.Equal(t, "still here\n", line)
+	require.NoError(t, conn.Close())
+	assert.NoError(t, <-drained)
+}
+
+func TestACallerWhoSendsAllBeforeReadingSeesTheRefusal(t *testing.T) {
+	conn, body := newRig(t, echoPath).start("bounds: {max_body: 1MiB}").dial(), make([]byte, 32<<20)
+	_, err := fmt.Fprintf(conn, "POST /api HTTP/1.1\r\nHost: proxy\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
+	require.NoError(t, err)
+	resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	require.NoError(t, err)
+	assert.Equal(t, "body_too_large", resp.Header.Get("Throttle-Error"))
 }

@@ -1,0 +1,5 @@
+//go:build !unix
+
+package proxyserver
+
+func openFiles() int { return 0 }
