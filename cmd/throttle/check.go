@@ -30,6 +30,9 @@ func checkCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		for _, warning := range config.Warnings {
+			cmd.PrintErrln("throttle: warning:", warning)
+		}
 		table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
 		fmt.Fprintf(table, "ok: listens on %v\n", config.Listen)
 		for _, name := range config.Names() {

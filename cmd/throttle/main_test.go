@@ -58,3 +58,15 @@ func TestEveryPresetIsListedAndPrintsASpecThatAFileTakes(t *testing.T) {
 		assert.Contains(t, out, "https://a.test  "+preset.Name)
 	}
 }
+
+func TestCheckWarnsOfALimitThatCountsTokensUnasked(t *testing.T) {
+	for upstream, warns := range map[string]bool{
+		"openai: {limits: 500/m}": true, "anthropic: {global_limits: 500/m}": true, "gemini: {limits: 500/m}": true,
+		"openai: {limits: [500 rpm, 5 concurrent, tokens: 90k/m, unlimited keep 10%]}": false, "stripe: {limits: 500/m}": false,
+	} {
+		code, _, errs := execute("check", writeConfig(t, "upstreams: {"+upstream+"}"))
+		assert.Zero(t, code, errs)
+		assert.Equal(t, warns, strings.Contains(errs, "500/m counts tokens; for calls write '500/m per-call'"), upstream)
+		assert.Equal(t, warns, errs != "", errs)
+	}
+}

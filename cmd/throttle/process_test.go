@@ -96,11 +96,11 @@ func TestRunSendsCallsWhereTheVariablesPointed(t *testing.T) {
 }
 
 func TestRunTakesUpstreamsFromAFileAndShowsALongWait(t *testing.T) {
-	config := writeConfig(t, "upstreams: {llm: {url: '"+echoServer(t)+"', provider: openai, limits: 1/4s}}")
+	config := writeConfig(t, "upstreams: {llm: {url: '"+echoServer(t)+"', provider: openai, limits: 1/4s per-call}}")
 	p := start(t, nil, "run", "-c", config, os.Args[0], "script", "$OPENAI_BASE_URL/a", "$THROTTLE_URL/llm/b")
 	assert.Zero(t, p.exitCode())
 	assert.Equal(t, "200 /v1/a\n200 /b\n", p.stdout.String())
-	assert.Regexp(t, `^throttle: llm: waiting \ds \(limit "1/4s"\)\nthrottle: llm: 2 calls, `, p.stderr.String())
+	assert.Regexp(t, `^throttle: llm: waiting \ds \(limit "1/4s per-call"\)\nthrottle: llm: 2 calls, `, p.stderr.String())
 }
 
 func TestRunSetsTheEnvironment(t *testing.T) {
@@ -196,4 +196,10 @@ func TestCallersLeaveFilesWithWhichToSendTheirCalls(t *testing.T) {
 	for range admitted {
 		assert.Equal(t, "200 /", <-replies)
 	}
+}
+
+func TestAFilesWarningsAreLogged(t *testing.T) {
+	p := start(t, nil, "run", "-c", writeConfig(t, "upstreams: {openai: {limits: 500/m}}"), "true")
+	assert.Zero(t, p.exitCode())
+	assert.Contains(t, p.stderr.String(), "500/m counts tokens")
 }

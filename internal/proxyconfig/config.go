@@ -39,6 +39,9 @@ type Config struct {
 	Cache  *Cache `yaml:"cache"`
 	Redis  *Redis `yaml:"redis"`
 	Bounds Bounds `yaml:"bounds"`
+
+	// Warnings tell of what is valid, but probably not what was meant.
+	Warnings []string `yaml:"-"`
 }
 
 // Bounds are the limits on what callers can make the proxy hold.

@@ -117,19 +117,12 @@ func (c *Config) resolveUpstreams(doc *document) {
 		doc.failf("presets", "is false, and there are no upstreams")
 	}
 	auto := providers.Auto().APIs()
-	for name, u := range c.Upstreams {
-		if u.resolve(doc, name, auto); c.Redis != nil && u.URL.URL != nil {
+	for _, name := range c.Names() {
+		u := c.Upstreams[name]
+		u.resolve(doc, name, auto)
+		c.Warnings = append(c.Warnings, u.tokenWarnings(doc, name)...)
+		if c.Redis != nil && u.URL.URL != nil {
 			u.nameGlobalLimits()
-		}
-	}
-}
-
-// nameGlobalLimits names those without a name after the host. Redis knows a global limit
-// only by its name, algorithm and period, so unrelated APIs would spend each other's.
-func (u *Upstream) nameGlobalLimits() {
-	for i, l := range u.GlobalLimits {
-		if l.Name() == "" && !strings.HasPrefix(l.String(), "unlimited") { // which spends nothing, and whose name picks a quota
-			u.GlobalLimits[i] = l.Named(fmt.Sprintf("global-%d@%s", i+1, u.URL.Host))
 		}
 	}
 }

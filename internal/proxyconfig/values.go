@@ -12,9 +12,6 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"go.yaml.in/yaml/v3"
-
-	"github.com/throttle/throttle/quota"
 )
 
 // Address is a place to listen: "HOST:PORT", a port on loopback, "unix:PATH" or "off".
@@ -113,36 +110,5 @@ func (d *Duration) UnmarshalText(data []byte) error {
 		return fmt.Errorf("want a duration such as 30s or 5m, not %.100q", data)
 	}
 	*d = Duration(parsed)
-	return nil
-}
-
-// Limits is one limit or a list of them, as quota.ParseLimit reads them.
-type Limits []quota.Limit
-
-// UnmarshalYAML also takes a mapping of names to limits, which is how YAML reads
-// "search: 30/m" without quotes.
-func (l *Limits) UnmarshalYAML(n *yaml.Node) error {
-	switch n = dealias(n); n.Kind {
-	case yaml.SequenceNode:
-		for _, element := range n.Content {
-			if err := l.UnmarshalYAML(element); err != nil {
-				return err
-			}
-		}
-	case yaml.MappingNode:
-		for name, value := range pairs(n) {
-			limit, err := quota.ParseLimit(value.Value)
-			if err != nil {
-				return err
-			}
-			*l = append(*l, limit.Named(name.Value))
-		}
-	default:
-		limit, err := quota.ParseLimit(n.Value)
-		if err != nil {
-			return err
-		}
-		*l = append(*l, limit)
-	}
 	return nil
 }

@@ -86,6 +86,9 @@ func (s *Server) Reload(config *proxyconfig.Config) error {
 		s.retire(l)
 	}
 	s.listeners = next
+	for _, warning := range config.Warnings {
+		s.logger.Warn("throttle: " + warning)
+	}
 	return nil
 }
 
