@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/throttle/throttle"
+	"github.com/throttle/throttle/internal/share"
 	"github.com/throttle/throttle/providers"
 	"github.com/throttle/throttle/quota"
 )
@@ -250,6 +251,32 @@ func TestANewLeaderIsAdmittedAtTheHighestPriority(t *testing.T) {
 		cancel()
 		assertAllGet(t, "reply 1", time.Minute, hurried, urgent)
 		<-normal
+	})
+}
+
+// slowStoreForHigh takes a second to answer, and for a minute has room only for high priority.
+type slowStoreForHigh struct{ start time.Time }
+
+func (slowStoreForHigh) Validate() error { return nil }
+
+func (s slowStoreForHigh) Take(_ context.Context, c *share.Claim) share.Answer {
+	time.Sleep(time.Second)
+	if wait := time.Minute - time.Since(s.start); wait > 0 && !c.High {
+		return share.Answer{Cause: share.ByLimit, RetryAfter: wait, Certain: true}
+	}
+	return share.Answer{OK: true, Draw: -1}
+}
+
+func (slowStoreForHigh) Settle(context.Context, *share.Claim, *share.Settlement) share.Health {
+	return share.Health{}
+}
+
+func TestThePriorityOfACallThatJoinsWhileTheStoreIsAskedCounts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newStub(t, providers.Generic(), stubNumbered, withMemoryCache(),
+			throttle.WithLimits(quota.SlidingLog(10, time.Minute)), throttle.WithStore(slowStoreForHigh{time.Now()}))
+		leader, high := s.begin(t.Context(), "/"), s.begin(throttle.ContextWithPriority(t.Context(), throttle.PriorityHigh), "/")
+		assertAllGet(t, "reply 1", 2*time.Second, leader, high)
 	})
 }
 
