@@ -109,6 +109,17 @@ func TestOpeningTrimsOnlyItsOwnFiles(t *testing.T) {
 	assert.FileExists(t, notes)
 }
 
+func TestOtherFilesInTheSubdirectoryAreLeftAlone(t *testing.T) {
+	path := t.TempDir()
+	openDir(t, path, 1<<20)
+	for _, name := range []string{"notes", "cafe", "partial-results"} {
+		name = filepath.Join(path, subdir, name)
+		require.NoError(t, os.WriteFile(name, make([]byte, 200_000), 0o600))
+		openDir(t, path, 100_000)
+		assert.FileExists(t, name)
+	}
+}
+
 func TestDirComesBackAfterItIsRemoved(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "cache")
 	c := openDir(t, path, 1<<20)

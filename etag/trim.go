@@ -1,6 +1,7 @@
 package etag
 
 import (
+	"encoding/hex"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -64,10 +65,23 @@ func (d *dir) trim(size int64) error {
 func (d *dir) list() (files []fs.FileInfo, err error) {
 	entries, err := os.ReadDir(d.path)
 	for _, e := range entries {
+		if !isOwn(e.Name()) {
+			continue
+		}
 		// Info fails for a file that another process has just removed.
 		if info, err := e.Info(); err == nil && info.Mode().IsRegular() {
 			files = append(files, info)
 		}
 	}
 	return files, err
+}
+
+// isOwn reports whether the cache gives a file such a name. The directory may be a link
+// to one that holds other files too.
+func isOwn(name string) bool {
+	if number, ok := strings.CutPrefix(name, partialPrefix); ok {
+		return strings.Trim(number, "0123456789") == ""
+	}
+	key, err := hex.DecodeString(name)
+	return err == nil && len(key) == len(Key{})
 }
