@@ -1,6 +1,7 @@
 package throttle_test
 
 import (
+	"encoding/base64"
 	"fmt"
 	"io"
 	"net/http"
@@ -118,6 +119,30 @@ func TestAListIsCountedAfreshByItsLastLink(t *testing.T) {
 	})
 }
 
+func TestABodyThatCannotBeReadIsKeptOnlyIfItCanHideNothing(t *testing.T) {
+	for name, c := range map[string]struct {
+		mediaType, link, token string
+		files                  int
+	}{
+		"a full last page": {mediaType: "application/json"},
+		"a credential":     {mediaType: "text/html", token: "a long secret0123"},
+		"an earlier page":  {mediaType: "application/json", link: `</?page=2>; rel="next"`, files: 1},
+		"no list":          {mediaType: "text/html", files: 1},
+	} {
+		runInBubble(t, name, func(t *testing.T) {
+			path := t.TempDir()
+			s := newStub(t, providers.Generic(), stubAlways(http.StatusOK, "packed",
+				"ETag", `"1"`, "Content-Encoding", "br", "Content-Type", c.mediaType, "Link", c.link), dirCache(t, path))
+			s.get(t.Context(), "/", "Accept-Encoding", "br", "Authorization", c.token)
+			assert.Len(t, filesUnder(t, path), c.files)
+		})
+	}
+}
+
+func basicAuth(user, password string) []string {
+	return []string{"Authorization", "Basic " + base64.StdEncoding.EncodeToString([]byte(user+":"+password))}
+}
+
 func TestAReplyThatRepeatsACredentialIsNotWritten(t *testing.T) {
 	const secret = "s3cret/of+the-user"
 	escaped := url.QueryEscape(secret)
@@ -134,7 +159,9 @@ func TestAReplyThatRepeatsACredentialIsNotWritten(t *testing.T) {
 		"escaped its own way": {path: "/?token=" + strings.ToLower(escaped), echo: strings.ToLower(escaped)},
 		"a header, in a link": {path: "/", headers: []string{"X-Api-Key", secret}, echo: escaped},
 		"a header, in JSON":   {path: "/", headers: []string{"X-Api-Key", secret}, echo: strings.ReplaceAll(secret, "/", `\/`)},
-		"a Basic password":    {path: "/", headers: []string{"Authorization", "Basic dXNlcjpzM2NyZXQvb2YrdGhlLXVzZXI="}, echo: secret},
+		"a Basic password":    {path: "/", headers: basicAuth("user", secret), echo: secret},
+		"a key as Basic user": {path: "/", headers: basicAuth(secret, "X"), echo: secret},
+		"a token as the user": {path: "/", headers: basicAuth(secret, "x-oauth-basic"), echo: secret},
 		"an authorization":    {path: "/?authorization=" + escaped, echo: escaped},
 		"added by the base":   {path: "/", added: "access_token=" + escaped, echo: escaped},
 	} {

@@ -27,7 +27,8 @@ func githubTag(request http.Header, e *entry) string {
 			sum.Write([]byte(value + ":"))
 		}
 	}
-	sum.Write(e.plainBody())
+	body, _ := e.plainBody() // if it cannot be read, the tag is not reproduced
+	sum.Write(body)
 	tag := `"` + hex.EncodeToString(sum.Sum(nil)) + `"`
 	if strings.HasPrefix(e.header.Get("Etag"), "W/") {
 		return "W/" + tag
@@ -35,17 +36,17 @@ func githubTag(request http.Header, e *entry) string {
 	return tag
 }
 
-// plainBody returns the body without its Content-Encoding, or nil if it cannot.
-func (e *entry) plainBody() []byte {
+// plainBody returns the body without its Content-Encoding, if it can.
+func (e *entry) plainBody() (body []byte, readable bool) {
 	switch strings.ToLower(e.header.Get("Content-Encoding")) {
 	case "", "identity":
-		return e.body
+		return e.body, true
 	case "gzip":
 		if r, err := gzip.NewReader(bytes.NewReader(e.body)); err == nil {
 			if plain, err := io.ReadAll(io.LimitReader(r, maxInflated+1)); err == nil && len(plain) <= maxInflated {
-				return plain
+				return plain, true
 			}
 		}
 	}
-	return nil
+	return nil, false
 }

@@ -36,10 +36,13 @@ func mayBeFullLastPage(u *url.URL, e *entry, pageSizes []int) bool {
 	query := u.Query()
 	asked, later := requestedSize(query), earlierLink.MatchString(links)
 	paged := later || asked > 0 || query.Has("page")
-	n, counted := countItems(e.plainBody(), paged || pageSizes == nil)
+	body, readable := e.plainBody()
+	n, counted := countItems(body, paged || pageSizes == nil)
 	switch {
+	case !readable:
+		return paged || containsAny(e.header.Get("Content-Type"), "json")
 	case !counted:
-		return later || paged && e.plainBody() == nil
+		return later
 	case n == 0:
 		return false
 	case pageSizes == nil && asked == 0 && later:

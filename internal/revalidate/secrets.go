@@ -2,7 +2,6 @@ package revalidate
 
 import (
 	"bytes"
-	"cmp"
 	"net/http"
 	"net/url"
 	"slices"
@@ -36,7 +35,7 @@ func (x *Exchange) secrets(sent *http.Request) (spellings []string) {
 func secretsOf(u *url.URL, h http.Header) []string {
 	password, _ := u.User.Password()
 	basicUser, basicPassword, _ := (&http.Request{Header: h}).BasicAuth()
-	secrets := []string{cmp.Or(password, u.User.Username()), cmp.Or(basicPassword, basicUser)}
+	secrets := []string{basicSecret(u.User.Username(), password), basicSecret(basicUser, basicPassword)}
 	for name, values := range h {
 		if mayBeSecret(name) {
 			secrets = append(secrets, splitAtAny(strings.Join(values, " "), ` ,;="`)...)
@@ -50,6 +49,15 @@ func secretsOf(u *url.URL, h http.Header) []string {
 		}
 	}
 	return secrets
+}
+
+// basicSecret is the password, unless that is a placeholder beside a key that is sent
+// as the user. A real user's name is in many replies, and no secret.
+func basicSecret(user, password string) string {
+	if len(password) < shortestSecret || password == "x-oauth-basic" || password == "api_token" {
+		return user
+	}
+	return password
 }
 
 func splitAtAny(text, separators string) []string {
@@ -66,15 +74,15 @@ func isSecretParam(name string) bool {
 }
 
 // repeatsAny reports whether a reply holds one of the secrets, as a link to the next
-// page does when the credential is in the query.
+// page does when the credential is in the query. A body that cannot be read may.
 func (e *entry) repeatsAny(secrets []string) bool {
 	if len(secrets) == 0 {
 		return false
 	}
 	var head bytes.Buffer
 	_ = e.header.Write(&head) // a Buffer takes everything
-	body := e.plainBody()
-	return slices.ContainsFunc(secrets, func(s string) bool {
+	body, readable := e.plainBody()
+	return !readable || slices.ContainsFunc(secrets, func(s string) bool {
 		return bytes.Contains(head.Bytes(), []byte(s)) || bytes.Contains(body, []byte(s))
 	})
 }
