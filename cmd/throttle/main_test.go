@@ -70,3 +70,20 @@ func TestCheckWarnsOfALimitThatCountsTokensUnasked(t *testing.T) {
 		assert.Equal(t, warns, errs != "", errs)
 	}
 }
+
+func TestCheckWarnsOfAPresetThatItsURLDoesNotPick(t *testing.T) {
+	for upstream, warns := range map[string]bool{
+		"github: {url: 'https://git.test/api/v3'}":                    true,
+		"github: {url: 'https://git.test/api/v3', provider: github}":  false,
+		"github: {url: 'https://git.test/api/v3', provider: generic}": false,
+		"github: {url: 'https://git.test/api/v3', provider: {}}":      false,
+		"github: {url: 'https://api.github.com'}":                     false,
+		"openai: {url: 'https://api.groq.com/openai/v1'}":             false,
+		"git: {url: 'https://git.test/api/v3'}":                       false,
+	} {
+		code, _, errs := execute("check", writeConfig(t, "upstreams: {"+upstream+"}"))
+		assert.Zero(t, code, errs)
+		assert.Equal(t, warns, strings.Contains(errs, "add 'provider: github'"), upstream)
+		assert.Equal(t, warns, errs != "", errs)
+	}
+}

@@ -120,7 +120,7 @@ func (c *Config) resolveUpstreams(doc *document) {
 	for _, name := range c.Names() {
 		u := c.Upstreams[name]
 		u.resolve(doc, name, auto)
-		c.Warnings = append(c.Warnings, u.tokenWarnings(doc, name)...)
+		c.Warnings = slices.Concat(c.Warnings, u.presetWarnings(doc, name, auto), u.tokenWarnings(doc, name))
 		if c.Redis != nil && u.URL.URL != nil {
 			u.nameGlobalLimits()
 		}
@@ -197,6 +197,18 @@ func (u *Upstream) pickAPI(name string, auto []providers.API) error {
 	}
 	u.Preset = u.API.Name
 	return nil
+}
+
+// presetWarnings finds an upstream that has a preset's name, but lost the preset when it
+// was given the URL of a gateway or an enterprise server.
+func (u *Upstream) presetWarnings(doc *document, name string, auto []providers.API) []string {
+	fallback := auto[len(auto)-1].Name
+	isPreset := slices.ContainsFunc(providers.Presets(), func(spec providers.Spec) bool { return spec.Name == name })
+	if !isPreset || name == fallback || u.Provider != (Provider{}) || u.Preset != fallback {
+		return nil
+	}
+	return []string{fmt.Sprintf("%s: upstreams.%s: no preset has the URL's host; add 'provider: %s' for that preset, or 'provider: %s' for none",
+		doc.path, name, name, fallback)}
 }
 
 func (u *Upstream) picks(api providers.API, name string) bool {
