@@ -144,6 +144,9 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 		api + "    headroom: 2":                    "line 4: upstreams.api.headroom: ",
 		api + "    provider: githb":                "line 4: upstreams.api.provider: no preset is named \"githb\"",
 
+		api + "    limits:\n      a: 1/s\n      b: fast":                             "line 6: upstreams.api.limits.b: invalid limit",
+		api + "    limits:\n      a: 1/s\n      b: [1/s]":                            "line 6: upstreams.api.limits.b: want a single value",
+		api + "    global_limits:\n      a: 1/s\n      b:":                           "line 6: upstreams.api.global_limits.b: has no value",
 		api + "    provider:\n      routes:\n      - mach: /x":                       "line 6: upstreams.api.provider.routes[0].mach: unknown key",
 		api + "    provider:\n      limits:\n        a: 1/s\n        b: fast":        "line 7: upstreams.api.provider.limits",
 		api + "    provider:\n      rules:\n      - status: 503\n        outcome: x": "line 7: upstreams.api.provider.rules[0].outcome: ",

@@ -150,6 +150,12 @@ func (d *document) walk(key string, n *yaml.Node, t reflect.Type) {
 			d.lines[at] = element.Line
 			d.walk(at, element, t)
 		}
+	case t == reflect.TypeFor[Limits]() && n.Kind == yaml.MappingNode:
+		for name, value := range pairs(n) {
+			at := key + "." + name.Value
+			d.lines[at] = name.Line
+			d.walk(at, value, reflect.TypeFor[namedLimit]())
+		}
 	case isText && n.Kind != yaml.ScalarNode:
 		d.failf(key, "want a single value")
 	case !isText && n.Kind == yaml.MappingNode && (t.Kind() == reflect.Struct || t.Kind() == reflect.Map):

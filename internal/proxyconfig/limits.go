@@ -41,6 +41,14 @@ func (l *Limits) UnmarshalYAML(n *yaml.Node) error {
 	return nil
 }
 
+// namedLimit checks the value in a mapping of names to limits, so that a mistake has its own line.
+type namedLimit struct{}
+
+func (*namedLimit) UnmarshalText(text []byte) error {
+	_, err := quota.ParseLimit(string(text))
+	return err
+}
+
 // says reports whether a limit without a name is written with one of the words.
 func says(l quota.Limit, words ...string) bool {
 	return slices.ContainsFunc(strings.Fields(l.String()), func(word string) bool { return slices.Contains(words, word) })
