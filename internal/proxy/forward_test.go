@@ -234,7 +234,7 @@ func TestACallThatCannotStartInTimeIsToldWhenAndWhy(t *testing.T) {
 			refused(t, got, http.StatusTooManyRequests, "wait_too_long")
 			assert.Zero(t, got.took)
 			assert.Equal(t, "60", got.header.Get("Retry-After"))
-			assert.Contains(t, got.body, "exports")
+			assert.Contains(t, got.body, `for api: limit \"exports\"`)
 		})
 	}
 }

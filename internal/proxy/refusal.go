@@ -49,12 +49,12 @@ var causes = []struct {
 
 // fail answers a call for which the transport returned an error.
 func (p *Proxy) fail(w http.ResponseWriter, r *http.Request, err error) {
-	no := refusalFor(err)
+	name := callOf(r).upstream.name
+	no := refusalFor(err, name)
 	if no == nil && r.Context().Err() != nil {
 		panic(http.ErrAbortHandler) // nobody listens, and a plain return would send a 200
 	}
 	if no == nil {
-		name := callOf(r).upstream.name
 		p.options.Logger.Warn("throttle: the upstream failed", "upstream", name, "error", err)
 		no = refusef(http.StatusBadGateway, "upstream_failed", "no reply from %s: %v", name, err)
 		if netErr, ok := errors.AsType[net.Error](err); ok && netErr.Timeout() {
@@ -65,7 +65,7 @@ func (p *Proxy) fail(w http.ResponseWriter, r *http.Request, err error) {
 }
 
 // refusalFor returns nil for an error that is the upstream's.
-func refusalFor(err error) *refusal {
+func refusalFor(err error, upstream string) *refusal {
 	if no, ok := errors.AsType[*refusal](err); ok {
 		return no
 	}
@@ -76,7 +76,9 @@ func refusalFor(err error) *refusal {
 	if !ok {
 		return nil
 	}
-	no := busy("refused", "%s", strings.TrimPrefix(refused.Error(), "throttle: "))
+	named := *refused
+	named.Provider = upstream // the name that the caller knows
+	no := busy("refused", "%s", strings.TrimPrefix(named.Error(), "throttle: "))
 	for _, c := range causes {
 		if errors.Is(err, c.err) {
 			no.status, no.code = c.status, c.code
