@@ -28,14 +28,19 @@ func (s *Server) Drain(ctx context.Context) (err error) {
 			s.retire(l)
 		}
 	}
+	closed := make(chan struct{})
+	go func() {
+		s.closing.Wait()
+		close(closed)
+	}()
 	refuseWaiters := time.AfterFunc(min(waitersGrace, timeout/2), func() { _ = s.proxy.Shutdown(ctx) })
-	s.awaitCalls(ctx)
+	s.awaitCalls(ctx, closed)
 	refuseWaiters.Stop()
 	if s.proxy.Busy() {
 		err = errors.New("the drain was cut short, with calls in flight")
 	}
 	s.end()
-	s.closing.Wait()
+	<-closed
 
 	if admin := s.listeners[adminRole]; admin != nil {
 		_ = admin.server.Close()
@@ -44,13 +49,8 @@ func (s *Server) Drain(ctx context.Context) (err error) {
 	return err
 }
 
-// awaitCalls returns when the retired listeners have no connections left, or ctx ends.
-func (s *Server) awaitCalls(ctx context.Context) {
-	closed := make(chan struct{})
-	go func() {
-		s.closing.Wait()
-		close(closed)
-	}()
+// awaitCalls returns when the retired listeners are closed and no call is left, or ctx ends.
+func (s *Server) awaitCalls(ctx context.Context, closed <-chan struct{}) {
 	select {
 	case <-closed:
 	case <-ctx.Done():
