@@ -57,10 +57,15 @@ func (c *caller) believes(kind learn.Kind) bool {
 	return ok
 }
 
-// taughtBy returns a Learner that has just made a batch of calls to a limiter.
-func taughtBy(r rule, work time.Duration) *caller {
+func smallBatch(r rule, work time.Duration) *batch {
 	b := newBatch(0)
 	b.rule, b.work, b.workers, b.calls, b.trip, b.jitter = r, work, 30, 300, time.Millisecond, 0
+	return b
+}
+
+// taughtBy returns a Learner that has just made a batch of calls to a limiter.
+func taughtBy(r rule, work time.Duration) *caller {
+	b := smallBatch(r, work)
 	b.play()
 	return &b.caller
 }

@@ -28,10 +28,24 @@ func TestForecast(t *testing.T) {
 		"spread over a bucket":  {tokensLeft(29_999, 2*ms), true, ms, costing(60_000), 2 * time.Minute},
 		"a pause, and no quota": {toldToWait(time.Minute), false, 0, learn.Load{Calls: 300}, time.Minute},
 	} {
-		c := newCaller()
-		c.Learner = learn.New(&learn.Config{Spread: row.spread})
+		c := callerWith(learn.Config{Spread: row.spread})
 		c.get(row.reply)
 		c.sleep(row.after)
 		assert.InDelta(t, row.want.Seconds(), time.Duration(c.Forecast(c.now, row.load)-c.now).Seconds(), 0.1, name)
+	}
+}
+
+func TestAForecastGoesByWhatWasLearned(t *testing.T) {
+	for name, row := range map[string]struct {
+		c    *caller
+		want time.Duration
+	}{
+		"a rate of 10 a second":        {taughtBy(oneEvery(100*ms, 1), 0), 10 * time.Second},
+		"a cap of 5 calls of 1 s":      {taughtBy(atMost(5), time.Second), 20 * time.Second},
+		"a bucket that no reset tells": {scale(bucket(6, false), 20, 1, secondsUp, 30).with(stating(6)).play().caller, 5 * time.Second},
+		"a sliding log":                {scale(slidingLog, 20, 30, secondsUp, 10).play().caller, 150 * time.Second},
+	} {
+		got := time.Duration(row.c.Forecast(row.c.now, learn.Load{Calls: 100}) - row.c.now)
+		assert.InEpsilon(t, row.want.Seconds(), got.Seconds(), 0.1, name)
 	}
 }

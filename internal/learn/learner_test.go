@@ -20,16 +20,21 @@ type caller struct {
 
 var oneCall = learn.Load{Calls: 1, Cost: 1, Output: 1}
 
-func newCaller() *caller { return &caller{learn.New(&learn.Config{}), int64(1000 * time.Hour)} }
+func newCaller() *caller { return callerWith(learn.Config{}) }
+
+func callerWith(config learn.Config) *caller {
+	return &caller{learn.New(&config), int64(1000 * time.Hour)}
+}
+
+// until returns how long a hold lasts.
+func (c *caller) until(h learn.Hold) time.Duration { return time.Duration(max(h.Until-c.now, 0)) }
 
 func (c *caller) sleep(d time.Duration) { c.now += int64(d) }
 
 func (c *caller) check() learn.Hold { return c.Check(c.now, c.now, oneCall, true) }
 
 // certain returns how long a call is sure to wait.
-func (c *caller) certain() time.Duration {
-	return time.Duration(max(c.Earliest(c.now, oneCall, learn.Load{}).Until-c.now, 0))
-}
+func (c *caller) certain() time.Duration { return c.until(c.Earliest(c.now, oneCall, learn.Load{})) }
 
 func (c *caller) get(reply learn.Reply) learn.Change {
 	return c.Finish(c.now, c.Start(c.now, c.now, oneCall), &reply)

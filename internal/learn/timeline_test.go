@@ -41,7 +41,8 @@ type outcome struct {
 	refused  int
 	calls    int
 	quota    learn.Quota
-	believed string // of the quota, at the end
+	believed string  // of the quota, at the end
+	caller   *caller // to go on with
 }
 
 type event struct {
@@ -78,6 +79,7 @@ func (tl timeline) play() outcome {
 		p.step(min(calls-p.served, tl.workers))
 	}
 	o := outcome{pace: float64(ideal) / float64(p.now-start-tl.work-tl.spread), refused: p.refused, calls: calls}
+	o.caller = &caller{p.Learner, int64(p.now)}
 	p.Quotas(int64(p.now), func(q learn.Quota) { o.quota = q })
 	for _, b := range p.Beliefs(int64(p.now)) {
 		if b.Kind == learn.KindQuota {

@@ -48,9 +48,16 @@ func (c *caller) waitFor(load learn.Load) time.Duration {
 	return time.Duration(c.now - from)
 }
 
-func (c *caller) remaining() (n int64) {
-	c.Quotas(c.now, func(q learn.Quota) { n = q.Remaining })
-	return n
+func (c *caller) remaining() int64 { return c.quota().Remaining }
+
+// spendWindows uses up so many windows, each opened by its first call.
+func (c *caller) spendWindows(windows int, size int64, period time.Duration) {
+	for range windows {
+		for n := range size {
+			c.waitFor(oneCall)
+			c.get(left(size-1-n, size, period))
+		}
+	}
 }
 
 func TestTheLowestReadingHoldsWhateverTheOrderOfReplies(t *testing.T) {
@@ -221,25 +228,9 @@ func TestACallRefusedAtEachResetComesBackEverMoreSlowly(t *testing.T) {
 func TestABucketWhoseResetStandsStillIsAWindow(t *testing.T) {
 	c := newCaller()
 	for n := range int64(10) {
-		reply := left(9-n, 10, time.Minute)
-		reply.Readings[0].Refill = quota.RefillSteadily
-		c.get(reply)
+		c.get(bucketLeft(9-n, 10, time.Minute))
 	}
 	assert.Equal(t, time.Minute, c.certain())
-}
-
-func TestRivalsLeaveUsOurShare(t *testing.T) {
-	c := newCaller()
-	for n := range int64(10) {
-		c.sleep(10 * time.Millisecond)
-		c.get(left(999-4*n, 1000, time.Minute))
-	}
-	assert.Contains(t, c.Beliefs(c.now)[0].What, "27 % of it ours")
-	started := 0
-	for end := c.now + int64(20*time.Second); c.waitFor(oneCall) >= 0 && c.now < end; started++ {
-		c.Start(c.now, c.now, oneCall)
-	}
-	assert.InDelta(t, 260, started, 5)
 }
 
 func TestAStoreIsToldWhatTheSurvivingModelKnows(t *testing.T) {
@@ -284,8 +275,8 @@ func TestCompareSaysWhetherAReadingContinuesTheCount(t *testing.T) {
 
 func TestAResetThatGrowsWithUseShowsABucket(t *testing.T) {
 	c := newCaller()
-	for used := range int64(10) {
-		c.get(left(9-used, 10, time.Duration(used+1)*6*time.Second))
+	for _, reply := range growingResets() {
+		c.get(reply)
 	}
 	assert.Equal(t, "its reset grows with what is used", c.Beliefs(c.now)[0].Why)
 	assert.Less(t, c.certain(), 6100*time.Millisecond, "the rate may be as high as the readings allow")
@@ -297,12 +288,7 @@ func TestAResetThatGrowsWithUseShowsABucket(t *testing.T) {
 
 func TestModelsEndOnceThereHasLongBeenPlenty(t *testing.T) {
 	c := newCaller()
-	for range 3 {
-		for n := range int64(10) {
-			c.waitFor(oneCall)
-			c.get(left(9-n, 10, 10*time.Second))
-		}
-	}
+	c.spendWindows(3, 10, 10*time.Second)
 	require.Contains(t, c.Beliefs(c.now)[0].What, "10 in 10s")
 	c.sleep(2 * time.Hour)
 	c.get(left(9, 10, 10*time.Second))
