@@ -184,6 +184,15 @@ func TestAfterAnIdleMinuteAServerThatRefusedGetsASlowStart(t *testing.T) {
 	}
 }
 
+func TestACapEndsOnceTheServerTakesFarMore(t *testing.T) {
+	c := taughtBy(atMost(8), time.Second)
+	for range 20 {
+		c.wait()
+		c.volley(1)
+	}
+	assert.False(t, c.believes(learn.KindCap))
+}
+
 func TestACapIsFoundExactlyAndHungCallsDoNotBlockIt(t *testing.T) {
 	for _, n := range []int{1, 2, 7, 20} {
 		c := taughtBy(atMost(n), time.Second)

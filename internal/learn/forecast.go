@@ -78,8 +78,10 @@ func (t *tracker) forecast(now int64, load, flight Load) int64 {
 	}
 	// A model knows when each unit of the first period comes back, and later periods repeat that.
 	periods := math.Ceil(units/usable) - 1
-	if at, ok := t.promised(now, int64(units-periods*usable+t.headroom())); ok {
-		return meter.After(max(at, now), periods*float64(t.period()))
+	if t.modelled() {
+		if at, cautious := t.models.promise(now, int64(units-periods*usable+t.headroom())); cautious != nil {
+			return meter.After(max(at, now), periods*float64(t.period()))
+		}
 	}
 	periods = math.Ceil(short/usable) - 1
 	if t.config.Spread {

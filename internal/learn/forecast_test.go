@@ -36,6 +36,8 @@ func TestForecast(t *testing.T) {
 }
 
 func TestAForecastGoesByWhatWasLearned(t *testing.T) {
+	// A log's reset is then that of its oldest call, and far shorter than its period.
+	oneByOne := func(tl *timeline) { tl.workers, tl.trip = 1, 500*ms }
 	for name, row := range map[string]struct {
 		c    *caller
 		want time.Duration
@@ -43,7 +45,7 @@ func TestAForecastGoesByWhatWasLearned(t *testing.T) {
 		"a rate of 10 a second":        {taughtBy(oneEvery(100*ms, 1), 0), 10 * time.Second},
 		"a cap of 5 calls of 1 s":      {taughtBy(atMost(5), time.Second), 20 * time.Second},
 		"a bucket that no reset tells": {scale(bucket(6, false), 20, 1, secondsUp, 30).with(stating(6)).play().caller, 5 * time.Second},
-		"a sliding log":                {scale(slidingLog, 20, 30, secondsUp, 10).play().caller, 150 * time.Second},
+		"a sliding log":                {scale(slidingLog, 20, 30, secondsUp, 10).with(oneByOne).play().caller, 150 * time.Second},
 	} {
 		got := time.Duration(row.c.Forecast(row.c.now, learn.Load{Calls: 100}) - row.c.now)
 		assert.InEpsilon(t, row.want.Seconds(), got.Seconds(), 0.1, name)

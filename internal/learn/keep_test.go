@@ -75,7 +75,7 @@ func TestHighPriorityKeepsToTheModels(t *testing.T) {
 	var config learn.Config
 	c := newCaller()
 	c.Learner = learn.New(&config)
-	c.spendWindows(3, 10, 10*time.Second)
+	c.spendWindows(3)
 	config.Keep = aFifth
 	assert.InDelta(t, 10, c.until(c.checkHigh()).Seconds(), 0.1)
 }

@@ -102,6 +102,11 @@ func TestACallStopsCountingOnceItMustHaveArrived(t *testing.T) {
 	}.run(t)
 }
 
+// Its reset grows with use only now and then, so it is taken for a window in between.
+func TestASlowBucketWithSlowRepliesKeepsItsPace(t *testing.T) {
+	timelines{"20 deep": {scale(bucket(20, false), 3, 1, unixUp, 12).with(stating(20)).with(trips(2 * ms)).with(working(500*ms, 3000*ms)), verdict{0.7, 0, ""}}}.run(t)
+}
+
 func TestHungCallsKeepNoWrongModelAlive(t *testing.T) {
 	hanging := func(tl *timeline) { tl.hung = 5 }
 	timelines{

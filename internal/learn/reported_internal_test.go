@@ -36,6 +36,34 @@ func TestAQuotaWithPlentyLeftIsCheap(t *testing.T) {
 	assert.Nil(t, l.trackers[0].models)
 }
 
+func TestWhichQuotasHaveModels(t *testing.T) {
+	slowReply := func(l *reported, seq uint64, outcome Outcome, r quota.Reading) *tracker {
+		call := Ticket{sent: int64(seq) * tenSeconds, seq: 2 * seq, load: Load{Calls: 1, Cost: 1}}
+		l.start(&call, call.sent, call.load)
+		l.observe(call.sent+5*second, call, call.seq+1, &Reply{Outcome: outcome, Readings: []quota.Reading{r}}, Load{})
+		return l.trackers[0]
+	}
+	low := quota.Reading{Limit: 10, Remaining: 1, Reset: 9 * time.Second, Window: quota.Unknown}
+	costs, steady := low, low
+	costs.Unit, steady.Refill = quota.UnitCost, quota.RefillSteadily
+	assert.Nil(t, slowReply(&reported{config: &Config{}}, 1, Accepted, costs).models, "the models count calls")
+
+	l := &reported{config: &Config{}}
+	assert.Empty(t, slowReply(l, 1, Accepted, steady).models.periodic, "a bucket needs only the ledger")
+	assert.Equal(t, 1, slowReply(l, 2, Throttled, steady).models.ledger.caution, "which a refusal makes more cautious")
+
+	first := l.trackers[0].models
+	for seq := range uint64(1000) {
+		slowReply(l, seq+3, Accepted, steady)
+	}
+	assert.Same(t, first, l.trackers[0].models, "they last while the quota keeps running low")
+}
+
+func TestOnlyASecondRefusalInARowSetsALeastPause(t *testing.T) {
+	assert.Less(t, (&tracker{misses: 1}).leastPause(), milli)
+	assert.Equal(t, firstPause, (&tracker{misses: 2}).leastPause())
+}
+
 func TestWhatIsKeptOfRepliesIsBounded(t *testing.T) {
 	l, calls, readings := &reported{config: &Config{}}, newLedger(span{}, 0, 0), lows{}
 	for i := range uint64(1000) {

@@ -110,7 +110,7 @@ func TestAProbeThatNeverLeftIsReplacedAtOnce(t *testing.T) {
 
 func TestACallThatNeverLeftDoesNotCountInAModel(t *testing.T) {
 	c := newCaller()
-	c.spendWindows(3, 10, 10*time.Second)
+	c.spendWindows(3)
 	c.wait()
 	c.get(left(9, 10, 10*time.Second))
 	for range 30 {
@@ -121,15 +121,6 @@ func TestACallThatNeverLeftDoesNotCountInAModel(t *testing.T) {
 		c.get(left(8-n, 10, 10*time.Second))
 	}
 	assert.Contains(t, c.Beliefs(c.now)[0].What, "10 in 10s")
-}
-
-func TestModelsLastWhileTheQuotaKeepsRunningLow(t *testing.T) {
-	c := newCaller()
-	c.spendWindows(3, 10, 10*time.Second)
-	for range 500 {
-		c.spendWindows(1, 10, 10*time.Second)
-		require.Contains(t, c.Beliefs(c.now)[0].What, "10 in 10s")
-	}
 }
 
 func TestABeliefNamesTheOtherModelsThatFit(t *testing.T) {

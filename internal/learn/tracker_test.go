@@ -50,12 +50,12 @@ func (c *caller) waitFor(load learn.Load) time.Duration {
 
 func (c *caller) remaining() int64 { return c.quota().Remaining }
 
-// spendWindows uses up so many windows, each opened by its first call.
-func (c *caller) spendWindows(windows int, size int64, period time.Duration) {
+// spendWindows uses up so many windows of 10 calls in 10 s, each opened by its first call.
+func (c *caller) spendWindows(windows int) {
 	for range windows {
-		for n := range size {
+		for n := range int64(10) {
 			c.waitFor(oneCall)
-			c.get(left(size-1-n, size, period))
+			c.get(left(9-n, 10, 10*time.Second))
 		}
 	}
 }
@@ -77,6 +77,7 @@ func TestASpentQuotaHoldsUntilItsResetAndThenOneCallTries(t *testing.T) {
 	c.get(left(0, 100, time.Minute))
 	assert.Equal(t, time.Minute, c.certain())
 	assert.Equal(t, c.now+int64(time.Minute), c.StatedUntil())
+	assert.False(t, c.check().Guess)
 	assert.Equal(t, time.Minute, c.waitFor(oneCall))
 	assert.Len(t, c.burst(oneCall), 1)
 }
@@ -222,6 +223,7 @@ func TestACallRefusedAtEachResetComesBackEverMoreSlowly(t *testing.T) {
 		c.waitFor(oneCall)
 		c.get(refusedWith(left(0, 5000, 0)))
 		assert.GreaterOrEqual(t, c.certain(), least)
+		assert.Less(t, c.certain(), 2*least+50*ms)
 	}
 }
 
@@ -288,7 +290,7 @@ func TestAResetThatGrowsWithUseShowsABucket(t *testing.T) {
 
 func TestModelsEndOnceThereHasLongBeenPlenty(t *testing.T) {
 	c := newCaller()
-	c.spendWindows(3, 10, 10*time.Second)
+	c.spendWindows(3)
 	require.Contains(t, c.Beliefs(c.now)[0].What, "10 in 10s")
 	c.sleep(2 * time.Hour)
 	c.get(left(9, 10, 10*time.Second))

@@ -188,3 +188,87 @@ func TestATesterThatIsToldAFarLongerWaitKeepsItToItself(t *testing.T) {
 	assert.Equal(t, 10*time.Minute, l.held("/a"))
 	assert.Equal(t, 30*time.Minute, l.held("/export"))
 }
+
+func TestRefusalsOfABusyRouteAreNoSignOfItsOwnLimit(t *testing.T) {
+	l := newTimeline()
+	for range 12 {
+		l.call("/a", refusal(0))
+		l.sleep(time.Minute)
+		for range 50 {
+			l.call("/a", ok)
+		}
+		l.call("/b", ok)
+		assert.True(t, l.together("/a", "/b"))
+	}
+}
+
+func TestAFamilyFollowsMostOfItsRoutes(t *testing.T) {
+	l := newTimeline()
+	l.call("/users", left(4999, 5000, learn.Accepted))
+	for i := range 9 { // six routes find their quota, and three of them confirm it
+		assert.True(t, l.together("/users", "/search/new"), i)
+		l.call("/search/"+name(i%6), left(int64(29-i), 30, learn.Accepted))
+	}
+	assert.True(t, l.together("/search/a", "/search/new"))
+}
+
+func TestAStopThatASuccessEndedDoesNotLengthenTheNext(t *testing.T) {
+	l := newTimeline()
+	l.call("/a", refusal(0))
+	l.call("/a", ok)
+	l.call("/b", ok)
+	l.sleep(time.Hour)
+	l.call("/a", refusal(time.Minute))
+	l.call("/b", refusal(time.Minute))
+	l.sleep(10 * time.Minute)
+	l.call("/a", refusal(time.Minute))
+	assert.Zero(t, l.held("/b"), "the finding that they share has lapsed")
+}
+
+func TestARouteThatIsAsideStaysInItsOwnGroupWhenAnotherIsSetAside(t *testing.T) {
+	l := newTimeline()
+	l.call("/export", refusal(time.Hour))
+	l.call("/b", ok)
+	l.call("/report", refusal(40*time.Minute))
+	l.call("/b", ok)
+	assert.Equal(t, time.Hour, l.held("/export"))
+	assert.False(t, l.together("/export", "/report"))
+}
+
+func TestARouteThatIsRefusedWhenTheOthersAreTooIsNotKeptAside(t *testing.T) {
+	l := newTimeline()
+	l.call("/a", refusal(time.Minute))
+	l.call("/b", ok)
+	for range 3 {
+		l.sleep(4 * time.Minute)
+		l.call("/b", refusal(time.Second))
+		l.call("/a", refusal(time.Second))
+	}
+	assert.True(t, l.together("/a", "/b"))
+}
+
+func TestALapsedFindingSaysNothingOfLongStops(t *testing.T) {
+	l := newTimeline()
+	for _, wait := range []time.Duration{30 * time.Minute, 10 * time.Second} {
+		l.sleep(2 * time.Hour)
+		l.call("/a", ok)
+		l.call("/b", ok)
+		l.call("/a", refusal(wait))
+		l.call("/b", refusal(wait))
+	}
+	l.sleep(time.Minute)
+	l.call("/b", ok)
+	l.call("/a", ok)
+	l.call("/a", refusal(30*time.Minute))
+	assert.Zero(t, l.held("/b"))
+}
+
+func TestALongStopIsTestedAgainEachTimeTheFindingLapses(t *testing.T) {
+	l := newTimeline()
+	l.call("/export", refusal(24*time.Hour))
+	for i := range 8 {
+		assert.NotSame(t, l.route("/"+name(i)), l.Group(path("/export")), i)
+		l.call("/"+name(i), refusal(time.Duration(24-i)*time.Hour))
+		l.sleep(61 * time.Minute)
+	}
+}
