@@ -198,10 +198,12 @@ func TestACallThatWaitsToBeRetriedHoldsNoStoredBody(t *testing.T) {
 		}, dirCache(t, t.TempDir()), throttle.WithMaxAttempts(2))
 		s.latency = time.Second
 		s.get(t.Context(), "/")
-		before, wait := heap(), s.crowd(t.Context(), calls, "/")
+		before := heap()
+		for range calls { // one after the other, or they might be merged
+			defer s.crowd(t.Context(), 1, "/")()
+		}
 		rest(time.Minute)
-		require.Greater(t, len(s.seen()), calls/2)
+		require.Len(t, s.seen(), 1+calls)
 		assert.Less(t, heap()-before, int64(2*size))
-		wait()
 	})
 }
