@@ -257,7 +257,7 @@ func TestOneCallMayScoutDuringAPauseOnce(t *testing.T) {
 			time.Sleep(time.Second)
 		}
 		time.Sleep(50 * time.Second)
-		assert.Equal(t, 3, api.Counts().Arrived, "the success, the refusal and one scout")
+		assert.Equal(t, 3, api.Counts().Arrived, "the success, the refusal and one probe")
 		wg.Wait()
 	})
 }

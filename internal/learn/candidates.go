@@ -222,7 +222,11 @@ func (c *candidates) periods(window int64) (ofCalls, ofResets []int64) {
 	case !c.resets.varied:
 		ofResets = []int64{c.period()}
 	case c.resets.turns > 0:
-		ofResets = wholeSeconds(c.resets.step())
+		step := c.resets.step()
+		ofResets = wholeSeconds(step)
+		if step.hi/2 >= max(c.resets.shortestPeriod(), distinctWindows) { // a wait of a whole period skips a window
+			ofResets = append(ofResets, wholeSeconds(span{step.lo / 2, step.hi / 2})...)
+		}
 	}
 	return wholeSeconds(c.resets.opener), ofResets
 }

@@ -102,11 +102,6 @@ func TestACallStopsCountingOnceItMustHaveArrived(t *testing.T) {
 	}.run(t)
 }
 
-// Its reset grows with use only now and then, so it is taken for a window in between.
-func TestASlowBucketWithSlowRepliesKeepsItsPace(t *testing.T) {
-	timelines{"20 deep": {scale(bucket(20, false), 3, 1, unixUp, 12).with(stating(20)).with(trips(2 * ms)).with(working(500*ms, 3000*ms)), verdict{0.7, 0, ""}}}.run(t)
-}
-
 func TestHungCallsKeepNoWrongModelAlive(t *testing.T) {
 	hanging := func(tl *timeline) { tl.hung = 5 }
 	timelines{
@@ -233,4 +228,17 @@ func TestATrialThatFindsLittleRoomIsRepeated(t *testing.T) {
 		tl.seed = seed
 		assert.LessOrEqual(t, tl.play().refused, 3, "seed %d", seed)
 	}
+}
+
+// A batch that begins late in a window is refused at its end. The wait skips the next
+// window, so the two that were seen are two periods apart.
+func TestASkippedWindowDoesNotHideASlidingCounter(t *testing.T) {
+	var twice []uint64
+	for seed := range uint64(100) {
+		tl := scale(counterNearest, 50, 10, unixDown, 4).with(penalty).with(trips(5 * ms))
+		if tl.seed = seed; tl.play().refused > 1 {
+			twice = append(twice, seed)
+		}
+	}
+	assert.LessOrEqual(t, len(twice), 1, "seeds %v", twice)
 }

@@ -13,6 +13,8 @@ const (
 	blindRefill = 20 * second
 	// rateRounding is the error of a rate a second that is given to two decimals.
 	rateRounding = 0.005 / float64(second)
+	// resetError is how far off a reset in Unix time may be, as it and the Date are rounded.
+	resetError = 2 * time.Second
 )
 
 // refill finds the rate of a bucket that its headers describe. That needs no
@@ -76,17 +78,22 @@ func (f *refill) atMost(rate float64) float64 {
 // compare sees how the reset has moved since an earlier reading with less used.
 func (f *refill) compare(call span, r *quota.Reading, used, size float64) {
 	resetAt := call.hi + int64(r.Reset)
-	if call.hi >= f.resetAt || used < f.used {
+	// A bucket that is nearly full states a reset that is too near to compare with.
+	if call.hi >= f.resetAt || used < f.used || f.nearReset(call.hi) && r.Reset > resetError {
 		f.used, f.resetAt, f.reset = used, resetAt, r.Reset
 	}
 	slack := int64(r.Reset) / 8
 	switch {
 	case used-f.used >= max(size/4, 2) && resetAt-f.resetAt < slack && slack > call.width()+f.rounding(r):
 		f.isWindow, f.isBucket = true, false
-	case used > f.used && f.grewWithUse(r.Reset, used) && call.hi < f.resetAt-2*second && !f.isBucket && (f.isWindow || r.Refill != quota.RefillSteadily):
+	case used > f.used && f.grewWithUse(r.Reset, used) && !f.nearReset(call.hi) && !f.isBucket && (f.isWindow || r.Refill != quota.RefillSteadily):
 		f.isWindow, f.isBucket, f.fastest = false, r.Refill != quota.RefillSteadily, math.Inf(1)
 	}
 }
+
+// nearReset reports whether the earlier reading's reset may have passed, so that a
+// later one may be the next window's.
+func (f *refill) nearReset(now int64) bool { return now >= f.resetAt-int64(resetError) }
 
 // rounding is how much of a reset's move may be hidden, where no name says "bucket".
 func (f *refill) rounding(r *quota.Reading) int64 {
@@ -99,7 +106,7 @@ func (f *refill) rounding(r *quota.Reading) int64 {
 // grewWithUse reports whether a reset has grown by more than rounding explains,
 // and no more than in step with what is used.
 func (f *refill) grewWithUse(reset time.Duration, used float64) bool {
-	return reset >= f.reset+2*time.Second && float64(reset-time.Second)/used <= float64(f.reset+time.Second)/max(f.used-1, 1)
+	return reset >= f.reset+resetError && float64(reset-time.Second)/used <= float64(f.reset+time.Second)/max(f.used-1, 1)
 }
 
 // provenRate is the least rate that fills the bucket by its reset, allowing for
@@ -107,8 +114,8 @@ func (f *refill) grewWithUse(reset time.Duration, used float64) bool {
 // or two. If the readings agree on no rate, it was no bucket.
 func (f *refill) provenRate(r *quota.Reading, used, rate float64, refused bool) float64 {
 	rate = max(rate, max(used-1, 1)/float64(r.Reset+time.Second))
-	if r.Reset > 2*time.Second {
-		f.fastest = min(f.fastest, used/float64(r.Reset-2*time.Second))
+	if r.Reset > resetError {
+		f.fastest = min(f.fastest, used/float64(r.Reset-resetError))
 	}
 	if f.isBucket = rate <= f.fastest && !refused; !f.isBucket {
 		return 0

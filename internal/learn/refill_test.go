@@ -59,6 +59,15 @@ func TestTheRateOfABucket(t *testing.T) {
 	}
 }
 
+// Its first resets are of a second, and all of it is spent before that has passed.
+func TestADeepBucketIsKnownWithinItsFirstBurst(t *testing.T) {
+	c := newCaller()
+	for used := int64(1); used <= 300; used++ {
+		c.get(left(300-used, 300, time.Duration((used+9)/10)*time.Second))
+	}
+	assert.Less(t, c.wait(), 110*ms)
+}
+
 func TestABucketThatStatesNoResetIsFullWhenItsRateSaysSo(t *testing.T) {
 	c := newCaller()
 	c.get(bucketLeft(20, 40, quota.Unknown))

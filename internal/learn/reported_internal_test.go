@@ -48,8 +48,14 @@ func TestWhichQuotasHaveModels(t *testing.T) {
 	costs.Unit, steady.Refill = quota.UnitCost, quota.RefillSteadily
 	assert.Nil(t, slowReply(&reported{config: &Config{}}, 1, Accepted, costs).models, "the models count calls")
 
+	daily := steady
+	daily.Reset = 24 * time.Hour
 	l := &reported{config: &Config{}}
-	assert.Empty(t, slowReply(l, 1, Accepted, steady).models.periodic, "a bucket needs only the ledger")
+	assert.NotNil(t, slowReply(l, 1, Accepted, low).models)
+	assert.Nil(t, slowReply(l, 2, Accepted, daily).models, "a bucket needs none while replies are quick beside its period")
+
+	l = &reported{config: &Config{}}
+	assert.Empty(t, slowReply(l, 1, Accepted, steady).models.periodic, "or else only the ledger")
 	assert.Equal(t, 1, slowReply(l, 2, Throttled, steady).models.ledger.caution, "which a refusal makes more cautious")
 
 	first := l.trackers[0].models
