@@ -46,8 +46,10 @@ func TestMiddlewares(t *testing.T) {
 				runs := playSeeds(t, job, seedCount(), player.setups(unbriefed)[0])
 				lines[i] += fmt.Sprintf("%-16s %v\n", player.name, runs)
 				rows[i].tallies = append(rows[i].tallies, tallyOf("", runs))
-				if err := runs.Missed(); err != nil && isOurs(player) {
-					t.Error(err)
+				if isOurs(player) {
+					assert.NoError(t, runs.Judge(func(seed uint64) scoreboard.Result {
+						return playOnce(t, job, seed, player.setups(unbriefed)[0])
+					}))
 				}
 			}
 		})

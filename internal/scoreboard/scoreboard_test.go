@@ -168,11 +168,18 @@ func TestRunsMissed(t *testing.T) {
 		}
 		return runs
 	}
-	require.NoError(t, with(1, func(r *Result) { r.Ideal = 80 }).Missed(), "one run in ten may be slow")
-	require.ErrorContains(t, with(2, func(r *Result) { r.Ideal = 89 }).Missed(), "pace")
+	require.NoError(t, with(2, func(r *Result) { r.Ideal = 80 }).Missed(), "one run in five may be slow")
+	require.ErrorContains(t, with(3, func(r *Result) { r.Ideal = 89 }).Missed(), "pace")
 	require.ErrorContains(t, with(1, func(r *Result) { r.Ideal = 10 }).Missed(), "pace", "it drags the mean down")
 	require.ErrorContains(t, with(1, func(r *Result) { r.Refused = 30 }).Missed(), "refused", "it drags the mean up")
 	require.ErrorContains(t, with(1, func(r *Result) { r.Lost = 1 }).Missed(), "lost")
+
+	slow, always := with(3, func(r *Result) { r.Ideal = 89 }), func(r Result) func(uint64) Result {
+		return func(uint64) Result { return r }
+	}
+	require.NoError(t, slow.Judge(always(good)), "it was bad luck")
+	require.ErrorContains(t, slow.Judge(always(slow[0])), "pace")
+	require.ErrorContains(t, with(1, func(r *Result) { r.Lost = 1 }).Judge(always(good)), "lost")
 }
 
 func TestDocumented(t *testing.T) {

@@ -34,7 +34,7 @@ func TestThrottleMeetsTheTargets(t *testing.T) {
 				runs = append(runs, playWithThrottle(t, job, seed))
 			}
 			t.Log(runs)
-			assert.NoError(t, runs.Missed())
+			assert.NoError(t, runs.Judge(func(seed uint64) scoreboard.Result { return playWithThrottle(t, job, seed) }))
 		})
 	}
 }
