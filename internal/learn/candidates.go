@@ -90,8 +90,11 @@ func (c *candidates) observe(call Ticket, s *sample, window int64) {
 			c.trials = 0
 		}
 	}
-	c.ledger.place(s)
+	c.ledger.noteOpening(s)
 	had := len(c.periodic) > 0
+	if had {
+		c.ledger.place(s)
+	}
 	c.periodic = slices.DeleteFunc(c.periodic, func(m model) bool { return !m.fits(&c.history, s) })
 	wipedOut := had && len(c.periodic) == 0
 	if wipedOut { // start afresh, unless we just have
@@ -168,6 +171,7 @@ func (c *candidates) nominate(s *sample, window int64, wipedOut bool) {
 			}
 		}
 	}
+	c.ledger.place(s)
 	fresh = slices.DeleteFunc(fresh, func(m model) bool { return !m.fits(&c.history, s) })
 	c.periodic = append(slices.DeleteFunc(c.periodic, func(m model) bool {
 		return !isA[*slidingCounter](m) && (troubled || !isA[*fixedWindow](m))

@@ -144,17 +144,22 @@ func (l *ledger) inFlightBy(at int64) (n int64) {
 	return n
 }
 
-// place fills in how a reading stands to our earlier calls.
+// noteOpening fills in how far a reading that opens is from the last that did.
+func (l *ledger) noteOpening(s *sample) {
+	if s.apart = farAhead; !s.opens() || s.instant == 0 {
+		return
+	}
+	if l.openedUntil != 0 {
+		s.apart = max(s.instant-l.openedUntil, l.openedUntil-s.instant)
+	}
+	l.openedUntil = s.instant
+}
+
+// place fills in how a reading stands to our earlier calls. It reads the whole
+// ledger, so it is left out while no model with a period would use the result.
 func (l *ledger) place(s *sample) {
 	s.since = l.countingSince(s)
-	s.began, s.apart = s.since, farAhead
-	switch {
-	case s.opens() && s.instant != 0:
-		if l.openedUntil != 0 {
-			s.apart = max(s.instant-l.openedUntil, l.openedUntil-s.instant)
-		}
-		l.openedUntil = s.instant
-	case !s.opens() && s.inFlight == 0 && l.openedAt != 0:
+	if s.began = s.since; !s.opens() && s.inFlight == 0 && l.openedAt != 0 {
 		s.began.hi = min(s.began.hi, l.openedAt)
 	}
 }

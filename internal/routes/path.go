@@ -2,7 +2,6 @@ package routes
 
 import (
 	"net/http"
-	"strings"
 
 	"github.com/throttle/throttle/internal/urlpath"
 )
@@ -19,15 +18,11 @@ const familyMark = 1 << 63
 func PathOf(method, path string) Path {
 	const offset = 14695981039346656037
 	p := Path{ID: offset}
-	for segment := range strings.SplitSeq(path, "/") {
-		switch {
-		case segment == "":
-		case urlpath.IsID(segment), urlpath.IsVersion(segment):
+	for segment, rest := urlpath.Cut(path); segment != ""; segment, rest = urlpath.Cut(rest) {
+		if urlpath.IsVersion(segment) || urlpath.IsID(segment) {
 			p.ID = hash(p.ID, "*")
-		default:
-			if p.ID = hash(p.ID, segment); p.Family == 0 && segment != "api" && segment != "rest" {
-				p.Family = p.ID
-			}
+		} else if p.ID = hash(p.ID, segment); p.Family == 0 && segment != "api" && segment != "rest" {
+			p.Family = p.ID
 		}
 	}
 	if method != http.MethodGet {

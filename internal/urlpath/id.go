@@ -55,6 +55,9 @@ func IsVersion(segment string) bool {
 	if !ok || rest == "" || !isDigit(rest[0]) {
 		return false
 	}
+	if len(rest) == 1 { // as most are
+		return true
+	}
 	const longestNumber = len("62.0")
 	stage := strings.TrimLeft(rest, "0123456789.")
 	if len(rest)-len(stage) > longestNumber {
