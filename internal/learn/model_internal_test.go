@@ -214,3 +214,12 @@ func TestACallThatEndsInTheNextEpochIsNoLongerOut(t *testing.T) {
 	r.finish(call)
 	assert.Zero(t, r.split(arrivalEpoch, Load{}).recent)
 }
+
+func TestOnlyReadingsThatOpenAreMeasuredApart(t *testing.T) {
+	var l ledger
+	for _, row := range []struct{ used, instant, apart int64 }{{1, second, farAhead}, {2, 2 * second, farAhead}, {1, 8 * second, 7 * second}} {
+		s := &sample{used: row.used, instant: row.instant}
+		l.noteOpening(s)
+		assert.Equal(t, row.apart, s.apart)
+	}
+}
