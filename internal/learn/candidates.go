@@ -43,6 +43,7 @@ type candidates struct {
 	revivedAt, reviveAt int64
 	revivals            int
 	refused             bool // since the last revival
+	refusedAt           int64
 
 	// The first time that new models promise more than the reading, one call tries.
 	// If it finds most of the quota still used, so does another.
@@ -65,7 +66,7 @@ func newCandidates(e *ending, size, used int64, resets *resets) *candidates {
 	return &candidates{
 		history:  history{size: size, ledger: newLedger(span{e.call.sent, e.now}, max(used, 0), e.flight.Calls+1), resets: resets},
 		bucket:   &bucket{born: longAgo},
-		scarceAt: e.now,
+		scarceAt: e.now, refusedAt: longAgo,
 	}
 }
 
@@ -108,6 +109,7 @@ func (c *candidates) observe(call Ticket, s *sample, window int64) {
 		if c.paces() { // the survivors agree with the refusal, so a call arrived later than we took it to
 			c.ledger.doubt(s.call)
 		}
+		c.refusedAt = s.call.hi
 		c.refused, c.reviveAt = true, min(c.reviveAt, c.revivedAt+c.period()*(1<<c.ledger.caution-2))
 	}
 	if c.resets.turns != c.turns || !c.resets.stated || c.slow() || wipedOut && s.opens() {
@@ -141,7 +143,7 @@ func (c *candidates) nominate(s *sample, window int64, wipedOut bool) {
 	c.revivals = min(c.revivals+1, maxRevivals)
 	c.revivedAt, c.reviveAt, c.refused = now, now+max(c.period(), window)<<c.revivals, false
 
-	ofCalls, ofResets := c.periods(window)
+	ofCalls, ofResets := c.periods(now, window)
 	counter := slices.ContainsFunc(c.periodic, isA[*slidingCounter])
 	if !troubled && (len(c.periodic) == 0 || counter || c.onGrid()) {
 		return // these are tested by every reading, in both directions
@@ -215,7 +217,7 @@ func isA[M model](m model) bool {
 // periods returns the lengths worth trying for a period that begins with a call,
 // and for windows laid end to end. They come from the replies, because a list of
 // the usual ones would fail on 45 s.
-func (c *candidates) periods(window int64) (ofCalls, ofResets []int64) {
+func (c *candidates) periods(now, window int64) (ofCalls, ofResets []int64) {
 	switch {
 	case window > 0 && !c.resets.stated && window > int64(maxBlindPeriod):
 		return nil, nil
@@ -228,11 +230,18 @@ func (c *candidates) periods(window int64) (ofCalls, ofResets []int64) {
 	case c.resets.turns > 0:
 		step := c.resets.step()
 		ofResets = wholeSeconds(step)
-		if step.hi/2 >= max(c.resets.shortestPeriod(), distinctWindows) { // a wait of a whole period skips a window
+		if c.skippedWindow(now) {
 			ofResets = append(ofResets, wholeSeconds(span{step.lo / 2, step.hi / 2})...)
 		}
 	}
 	return wholeSeconds(c.resets.opener), ofResets
+}
+
+// skippedWindow reports whether the last two windows may be two periods apart, because
+// a refusal asked for a wait of one. Its reset must then fit in half the step.
+func (c *candidates) skippedWindow(now int64) bool {
+	step := c.resets.step().hi
+	return now-c.refusedAt < step*3/4 && step/2 >= max(c.resets.shortestPeriod(), distinctWindows)
 }
 
 // resetSaysNothing reports whether the reset is a constant that has failed, while

@@ -106,6 +106,14 @@ func TestTheSameBurstAgainShowsAWindowOfMoreThanASecond(t *testing.T) {
 	assert.InDelta(t, 10, r.after(e, mark{2 * second, 20}).base, 1)
 }
 
+// Noise makes a limiter without a burst look as if it had one.
+func TestABurstFadesIfTheMeanRisesWithAClimb(t *testing.T) {
+	r, e := afterAWindow()
+	r.burst.seconds = 1
+	r.raise(e, measurement{mean: 21}, deepMargin)
+	assert.Less(t, r.burst.calls, 15.0)
+}
+
 func TestAPaceTakesOverFromTheSlowStartOnceTheProbeIsOut(t *testing.T) {
 	in := inferred{ramp: slowStart{window: 1, out: 1}, holds: new(holds)}
 	in.holds.rate.begin(10, mark{}, 0)

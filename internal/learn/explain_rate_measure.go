@@ -235,6 +235,10 @@ func (r *rate) raise(e *episode, m measurement, margin float64) float64 {
 	if e.pacing.proven < (1+firstCut)*r.base {
 		const fading = 0.8 // of a depth that keeps climbs from proving anything
 		r.burst.least *= fading
+		// A deep bucket would have saved what the stay left unused, so the mean would not rise.
+		if r.burst.seconds >= 1 && !h.window && m.mean > (1+leastMargin)*r.base {
+			r.burst.calls *= fading * fading
+		}
 	}
 	return max(m.likely*(1-margin), held*(1-margin/2))
 }

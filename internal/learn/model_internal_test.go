@@ -223,3 +223,13 @@ func TestOnlyReadingsThatOpenAreMeasuredApart(t *testing.T) {
 		assert.Equal(t, row.apart, s.apart)
 	}
 }
+
+// Otherwise a wrong reset of 40 minutes would suggest a sliding counter of 20, and hold calls by it.
+func TestOnlyARefusalsWaitIsTakenToSkipAWindow(t *testing.T) {
+	const now = 21 * second
+	for refusedAt, want := range map[int64]bool{now - tenSeconds: true, now - 2*tenSeconds: false, longAgo: false} {
+		c := candidates{history: *historyOf(5), refusedAt: refusedAt}
+		c.resets.previous, c.resets.window = span{tenSeconds, tenSeconds}, span{3 * tenSeconds, 3 * tenSeconds}
+		assert.Equal(t, want, c.skippedWindow(now), refusedAt)
+	}
+}

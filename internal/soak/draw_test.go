@@ -139,6 +139,8 @@ func limited(d dice, latency time.Duration) api {
 		a.sustained = float64(n-1) / period.Seconds()
 	case kind == oneDeepKind && wholeSeconds: // each reply says to wait, and a stated wait is a floor
 		a.sustained = 1 / (math.Ceil(1/a.rate) + 2*latency.Seconds())
+	case kind == oneDeepKind: // trips vary by their own length, and calls that arrive too close are refused
+		a.sustained = 1 / (1/a.rate + latency.Seconds())
 	}
 	few := max(1, n/10)
 	a.tight = func() (_, _ fakeserver.Limit) { return algorithm(few, period), algorithm(n, period) }
