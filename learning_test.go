@@ -247,7 +247,7 @@ func TestRoutesThatShareAQuotaStayTogether(t *testing.T) {
 	}
 }
 
-func TestOneCallMayScoutDuringAPauseOnce(t *testing.T) {
+func TestOneCallMayProbeDuringAPauseOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		api := newUnknownAPI(t, speaking(fakeserver.RetryAfterOnly, fakeserver.FixedWindow(1, time.Minute)), nil)
 		runBatch(t, api.client, 1, 1, itemsUnder("/first"))

@@ -36,13 +36,7 @@ func (c *caller) answer(out []learn.Ticket, reply learn.Reply) (last learn.Chang
 }
 
 // wait sleeps until a call may go, and returns how long that took.
-func (c *caller) wait() time.Duration {
-	from := c.now
-	for h := c.check(); h.Holds(); h = c.check() {
-		c.now = h.Until
-	}
-	return time.Duration(c.now - from)
-}
+func (c *caller) wait() time.Duration { return c.waitFor(oneCall) }
 
 func (c *caller) belief(kind learn.Kind) (learn.Belief, bool) {
 	all := c.Beliefs(c.now)

@@ -40,7 +40,6 @@ type outcome struct {
 	pace     float64 // against a client that knows when there is room
 	refused  int
 	calls    int
-	quota    learn.Quota
 	believed string  // of the quota, at the end
 	caller   *caller // to go on with
 }
@@ -80,12 +79,8 @@ func (tl timeline) play() outcome {
 	}
 	o := outcome{pace: float64(ideal) / float64(p.now-start-tl.work-tl.spread), refused: p.refused, calls: calls}
 	o.caller = &caller{p.Learner, int64(p.now)}
-	p.Quotas(int64(p.now), func(q learn.Quota) { o.quota = q })
-	for _, b := range p.Beliefs(int64(p.now)) {
-		if b.Kind == learn.KindQuota {
-			o.believed = b.What
-		}
-	}
+	belief, _ := o.caller.belief(learn.KindQuota)
+	o.believed = belief.What
 	return o
 }
 

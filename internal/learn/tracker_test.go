@@ -238,7 +238,7 @@ func TestABucketWhoseResetStandsStillIsAWindow(t *testing.T) {
 func TestAStoreIsToldWhatTheSurvivingModelKnows(t *testing.T) {
 	last := func(tl timeline) learn.Quota {
 		tl.config.Coordinated = true
-		return tl.play().quota
+		return tl.play().caller.quota()
 	}
 	assert.InEpsilon(t, 20, last(scale(bucket(6, false), 20, 1, secondsUp, 20).with(stating(6))).Rate, 0.1)
 	assert.InEpsilon(t, 1, last(scale(bucket(60, false), 60, 60, secondsUp, 3)).Rate, 0.1)
